@@ -1,0 +1,83 @@
+# The instruction sets, from "portable" up to the best, and the kernel files compiled for each.
+include(CheckCXXSymbolExists)
+
+set(PESTLE_KERNELS
+    quantize/affine_kernels quantize/convert_kernels
+    gemm/bfloat16_kernels gemm/dynamic_kernels gemm/float_kernels gemm/int8_kernels
+    gemm/packing_kernels gemm/strip_kernels)
+
+# Declares a set that has src/simd/<name>.hpp and a flag of the same name in CpuFeatures. It compiles
+# the KERNELS that it speeds up, or all of them, with its PARENT's flags and its own, and takes the
+# other kernels from its parent.
+macro(pestle_instruction_set name)
+  cmake_parse_arguments(arg "" "PARENT" "GNU;MSVC;KERNELS" ${ARGN})
+  list(APPEND PESTLE_SETS ${name})
+  set(PESTLE_${name}_PARENT ${arg_PARENT})
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "MSVC")
+    set(PESTLE_${name}_FLAGS ${arg_MSVC})
+  else()
+    list(TRANSFORM arg_GNU PREPEND "${PESTLE_GNU_FLAG}")
+    set(PESTLE_${name}_FLAGS ${PESTLE_${arg_PARENT}_FLAGS} ${arg_GNU})
+  endif()
+  set(PESTLE_${name}_KERNELS ${arg_KERNELS})
+  if(NOT arg_KERNELS)
+    set(PESTLE_${name}_KERNELS ${PESTLE_KERNELS})
+  endif()
+endmacro()
+
+# The compiler knows its target; CMAKE_SYSTEM_PROCESSOR can name the host's.
+set(CMAKE_REQUIRED_QUIET ON)
+check_cxx_symbol_exists(PESTLE_X86 "${PROJECT_SOURCE_DIR}/src/runtime/compiler.hpp" PESTLE_X86)
+check_cxx_symbol_exists(PESTLE_ARM64 "${PROJECT_SOURCE_DIR}/src/runtime/compiler.hpp" PESTLE_ARM64)
+
+set(PESTLE_SETS "")
+pestle_instruction_set(portable PARENT portable)
+if(PESTLE_X86)
+  pestle_instruction_set(avx2 PARENT portable GNU -mavx2 -mfma -mf16c MSVC /arch:AVX2)
+  pestle_instruction_set(avxvnni PARENT avx2 GNU -mavxvnni MSVC /arch:AVX2
+                         KERNELS gemm/int8_kernels)
+  pestle_instruction_set(avx512 PARENT avx2 GNU -mavx512f -mavx512bw -mavx512dq -mavx512vl
+                         MSVC /arch:AVX512)
+  pestle_instruction_set(avx512vnni PARENT avx512 GNU -mavx512vnni MSVC /arch:AVX512
+                         KERNELS gemm/int8_kernels)
+  pestle_instruction_set(avx512bf16 PARENT avx512vnni GNU -mavx512bf16 MSVC /arch:AVX512
+                         KERNELS gemm/bfloat16_kernels)
+endif()
+
+# Adds every set's kernels to `target`, and writes the list that kernel_table.cpp includes.
+function(pestle_add_kernels target generated)
+  set(definitions "")
+  set(rows "")
+  foreach(set IN LISTS PESTLE_SETS)
+    set(objects pestle_${set})
+    list(TRANSFORM PESTLE_${set}_KERNELS APPEND .cpp OUTPUT_VARIABLE sources)
+    add_library(${objects} OBJECT ${sources})
+    target_include_directories(${objects} PRIVATE $<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>)
+    target_compile_definitions(${objects} PRIVATE
+                               PESTLE_ISA=${set} PESTLE_ISA_HEADER="simd/${set}.hpp")
+    target_compile_options(${objects} PRIVATE ${PESTLE_${set}_FLAGS})
+    if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+      # GCC 12 warns about the undefined vectors in its own intrinsics (bug 105593).
+      target_compile_options(${objects} PRIVATE -Wno-uninitialized -Wno-maybe-uninitialized)
+      if(WIN32 AND PESTLE_X86)
+        # It also spills vectors with aligned moves to a stack that it cannot align (bug 54412).
+        target_compile_options(${objects} PRIVATE -Wa,-muse-unaligned-vector-move)
+      endif()
+    endif()
+    target_sources(${target} PRIVATE $<TARGET_OBJECTS:${objects}>)
+
+    list(TRANSFORM PESTLE_${set}_KERNELS REPLACE ".*/" "install_" OUTPUT_VARIABLE installers)
+    string(APPEND definitions "namespace ${set} {\n")
+    set(calls "")
+    foreach(installer IN LISTS installers)
+      string(APPEND definitions "void ${installer}(KernelTable&);\n")
+      string(APPEND calls "${set}::${installer}(table); ")
+    endforeach()
+    string(APPEND definitions "}\n")
+    list(FIND PESTLE_SETS ${PESTLE_${set}_PARENT} parent)
+    string(APPEND rows "{\"${set}\", ${parent}, &CpuFeatures::${set}, "
+                       "[](KernelTable& table) { ${calls}}},\n")
+  endforeach()
+  file(CONFIGURE OUTPUT "${generated}/instruction_sets.inc" CONTENT
+       "namespace pestle {\n${definitions}constexpr InstructionSet kInstructionSets[] = {\n${rows}};\n}\n")
+endfunction()

@@ -1,0 +1,111 @@
+#include "gemm/driver.hpp"
+
+#include <atomic>
+
+#include "runtime/memory.hpp"
+
+namespace pestle {
+namespace {
+
+/// The part of the second-level cache that a block of input rows may take.
+constexpr Index kInputBytes = Index{384} << 10;
+/// More rows than this gain nothing from meeting a strip together.
+constexpr Index kMostRows = 192;
+/// With fewer rows each, workers do better to share out the weights than the input.
+constexpr Index kFewestOwnRows = 48;
+/// Enough to even out workers that start late or run slowly.
+constexpr Index kTasksPerWorker = 8;
+constexpr Index kMostCarriedColumns = 512;
+
+Index choose_block_rows(const Gemm& gemm, int workers) {
+    const Index rows = gemm.y.rows;
+    const Index tile = gemm.product().tile_rows;
+    if (rows <= tile) return rows;
+    const Index most = lesser(kMostRows, kInputBytes / greater(InputPlan::row_bytes(gemm), 1));
+    Index blocks = ceil_div(rows, most);
+    if (rows >= workers * kFewestOwnRows || rows >= gemm.y.cols) blocks = round_up(blocks, workers);
+    const Index even = ceil_div(rows, blocks);
+    // Whole tiles are a little faster, but rounding up to them unbalances a few large blocks.
+    return blocks > Index{2} * workers ? round_up(even, tile) : even;
+}
+
+}  // namespace
+
+double estimate_ns(const KernelTable& table, const Layout& weights, Index rows) {
+    constexpr double kProductsPerNs = 7;
+    constexpr double kBytesPerNs = 150;
+    constexpr double kNsPerElement = 0.05;
+    const Product& product = table.gemm.products[static_cast<int>(weights.format)];
+    const auto units = static_cast<double>(weights.padded_outputs() * weights.steps);
+    const double per_row = units / (kProductsPerNs * product.lanes) +
+                           kNsPerElement * static_cast<double>(weights.inputs + weights.outputs);
+    return static_cast<double>(rows) * per_row + static_cast<double>(weights.size) / kBytesPerNs;
+}
+
+GemmPlan::GemmPlan(const Gemm& gemm, int workers)
+    : block_rows_(choose_block_rows(gemm, workers)),
+      row_blocks_(ceil_div(gemm.y.rows, block_rows_)),
+      strip_columns_(StripRunner::strip_columns(gemm.product(), block_rows_)),
+      strips_(ceil_div(gemm.y.cols, strip_columns_)),
+      column_ranges_(1),
+      input_(gemm, block_rows_),
+      keeps_all_blocks_(gemm.weights.blocks == 1 ||
+                        gemm.weights.blocks * input_.block_bytes() <= kInputBytes),
+      carry_columns_(gemm.weights.blocks > 1 ? strip_columns_ : 0) {
+    if (workers > 1) {
+        const Index wanted = keeps_all_blocks_ ? kTasksPerWorker * workers : workers;
+        column_ranges_ = lesser(strips_, ceil_div(wanted, row_blocks_));
+    }
+    if (gemm.weights.blocks > 1 && !StripRunner::carries_in_output(gemm)) {
+        column_ranges_ = greater(column_ranges_, ceil_div(gemm.y.cols, kMostCarriedColumns));
+        carry_columns_ = ceil_div(strips_, column_ranges_) * strip_columns_;
+    }
+    Arrangement memory;
+    memory.add(input_.block_bytes() * (keeps_all_blocks_ ? gemm.weights.blocks : 1));
+    staging_offset_ = memory.add(input_.staging_bytes());
+    runner_offset_ = memory.add(StripRunner::bytes(block_rows_, strip_columns_, carry_columns_));
+    worker_bytes_ = memory.size();
+}
+
+bool GemmPlan::work(const Gemm& gemm, Claims& claims, std::byte* memory) const {
+    StripRunner runner(gemm, memory + runner_offset_, block_rows_, strip_columns_, carry_columns_);
+    Index prepared_row = -1;
+    for (Index task = claims.next(); task >= 0; task = claims.next()) {
+        Index row = task * block_rows_;
+        Index begin = 0;
+        Index end = gemm.y.cols;
+        if (column_ranges_ > 1) {
+            const Index range = task % column_ranges_;
+            row = task / column_ranges_ * block_rows_;
+            begin = strips_ * range / column_ranges_ * strip_columns_;
+            end = lesser(end, strips_ * (range + 1) / column_ranges_ * strip_columns_);
+        }
+        const Index rows = lesser(block_rows_, gemm.y.rows - row);
+        for (Index number = 0; number < gemm.weights.blocks; ++number) {
+            const Layout::Block block = gemm.weights.block(number);
+            std::byte* slot = memory + (keeps_all_blocks_ ? number * input_.block_bytes() : 0);
+            const InputRows& input =
+                row == prepared_row
+                    ? *reinterpret_cast<const InputRows*>(slot)
+                    : input_.prepare(gemm, row, rows, block, slot, memory + staging_offset_);
+            runner.run(input, row, rows, block, begin, end);
+        }
+        if (keeps_all_blocks_) prepared_row = row;
+    }
+    return !runner.met_nan();
+}
+
+bool multiply(const Gemm& gemm, Executor* executor) {
+    const Team team(executor, estimate_ns(gemm.table, gemm.weights, gemm.y.rows));
+    const GemmPlan plan(gemm, team.size());
+    const Scratch memory(team.size() * plan.worker_bytes());
+    std::atomic<bool> met_nan = false;
+    team.run(plan.tasks(), [&](Claims& claims) {
+        if (!plan.work(gemm, claims, memory.as(claims.worker() * plan.worker_bytes()))) {
+            met_nan = true;
+        }
+    });
+    return !met_nan;
+}
+
+}  // namespace pestle

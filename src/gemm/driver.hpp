@@ -1,0 +1,46 @@
+// The one GEMM driver.
+//
+// A task is a block of rows times a range of columns. For each block of K, a worker prepares those
+// rows of the input, which then stay in its second-level cache while strips of weights stream past.
+// Tasks share nothing, so there is no barrier, and no sum depends on how they are dealt out.
+#pragma once
+
+#include "gemm/gemm.hpp"
+#include "gemm/input_rows.hpp"
+#include "gemm/strip_runner.hpp"
+#include "runtime/parallel.hpp"
+
+namespace pestle {
+
+/// About how long one core takes for `rows` rows times weights with this layout.
+double estimate_ns(const KernelTable& table, const Layout& weights, Index rows);
+
+/// How a product is cut up. It also serves any other with the same shapes, types and strides.
+class GemmPlan {
+public:
+    GemmPlan(const Gemm& gemm, int workers);
+
+    [[nodiscard]] Index tasks() const { return row_blocks_ * column_ranges_; }
+    [[nodiscard]] Index worker_bytes() const { return worker_bytes_; }
+
+    /// Runs the tasks of one worker. Returns false if a NaN met 8-bit output.
+    bool work(const Gemm& gemm, Claims& claims, std::byte* memory) const;
+
+private:
+    Index block_rows_;
+    Index row_blocks_;
+    Index strip_columns_;
+    Index strips_;
+    Index column_ranges_;
+    InputPlan input_;
+    bool keeps_all_blocks_;  ///< Whether prepared rows outlast a task, for the next range's sake.
+    Index carry_columns_;
+    Index staging_offset_;
+    Index runner_offset_;
+    Index worker_bytes_;
+};
+
+/// Returns false if a NaN met 8-bit output.
+bool multiply(const Gemm& gemm, Executor* executor);
+
+}  // namespace pestle

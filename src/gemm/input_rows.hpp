@@ -1,0 +1,52 @@
+// Brings a block of the input into the form that the tiles read: converted, quantized or re-coded
+// into a worker's memory, or left where it is.
+#pragma once
+
+#include "gemm/gemm.hpp"
+
+namespace pestle {
+
+struct InputRows {
+    const std::byte* first;
+    Index stride;
+    const RowTerms* terms;    ///< For int8 weights.
+    const Outlier* outliers;  ///< Null if no row has any.
+};
+
+class InputPlan {
+public:
+    /// The bytes that tiles read of one row in one block of K.
+    static Index row_bytes(const Gemm& gemm) {
+        return gemm.weights.block_steps * gemm.product().row_step_bytes;
+    }
+
+    /// For blocks of up to `rows` rows.
+    InputPlan(const Gemm& gemm, Index rows);
+
+    /// The memory that one prepared block keeps, and that preparing it needs for a moment.
+    [[nodiscard]] Index block_bytes() const { return block_bytes_; }
+    [[nodiscard]] Index staging_bytes() const { return staging_bytes_; }
+
+    /// Prepares `rows` rows from `row` on. The result lives in `memory`, at its start.
+    const InputRows& prepare(const Gemm& gemm, Index row, Index rows, const Layout::Block& block,
+                             std::byte* memory, std::byte* staging) const;
+
+private:
+    struct Part;
+
+    void convert_floats(const Gemm& gemm, const Part& part) const;
+    [[nodiscard]] bool quantize_floats(const Gemm& gemm, const Part& part) const;
+    void recode(const Gemm& gemm, const Part& part) const;
+
+    bool in_place_;
+    bool recodes_;  ///< Whether uint8 codes have to pass through `pack_rows`.
+    Index stride_;
+    Index terms_offset_;
+    Index outliers_offset_;
+    Index rows_offset_;
+    Index block_bytes_;
+    Index staged_codes_offset_ = 0;
+    Index staging_bytes_ = 0;
+};
+
+}  // namespace pestle

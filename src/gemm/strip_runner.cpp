@@ -1,0 +1,221 @@
+#include "gemm/strip_runner.hpp"
+
+#include <bit>
+#include <cstring>
+
+#include "quantize/copy.hpp"
+
+namespace pestle {
+namespace {
+
+alignas(kCacheLine) constexpr float kZeros[kMaxStripColumns] = {};
+
+bool is_aligned(const ConstMatrix& matrix) {
+    return reinterpret_cast<std::uintptr_t>(matrix.data) % 4 == 0;
+}
+
+template <class T>
+Addend<T> as_addend(const ConstMatrix& matrix) {
+    return {static_cast<const T*>(matrix.data), matrix.row_stride};
+}
+
+template <class T>
+void skip_rows(Addend<T>& addend, Index rows) {
+    if (addend.first != nullptr) addend.first += rows * addend.stride;
+}
+
+}  // namespace
+
+bool StripRunner::carries_in_output(const Gemm& gemm) {
+    // Integer sums meet the residual last, and by then would have overwritten one that is `y`.
+    return size_of(gemm.y.dtype) == 4 && has_dense_rows(gemm.y, gemm.y.dtype) &&
+           is_aligned(gemm.y) && (!gemm.sums_fit || gemm.options.residual.empty());
+}
+
+// NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): each strip fills what it uses.
+StripRunner::StripRunner(const Gemm& gemm, std::byte* memory, Index rows, Index strip_columns,
+                         Index carry_columns)
+    : gemm_(gemm),
+      product_(gemm.product()),
+      spare_(memory),
+      carry_(memory + 4 * rows * strip_columns),
+      strip_columns_(strip_columns),
+      carry_columns_(carry_columns) {
+    const bool is_signed = gemm.y.dtype == DType::int8;
+    strip_.out_signed = is_signed;
+    strip_.out_zero_point = gemm.options.output.zero_point + (is_signed ? 128 : 0);
+}
+
+Matrix StripRunner::output() const {
+    return gemm_.y.block(row_, column_, strip_.rows, strip_.columns);
+}
+
+Matrix StripRunner::carry() const {
+    const bool in_output = carries_in_output(gemm_);
+    if (in_output && strip_.columns == vectors_ * product_.lanes) return output();
+    return {carry_ + (in_output ? 0 : 4 * (column_ - first_column_)), DType::float32, strip_.rows,
+            strip_.columns, carry_columns_};
+}
+
+Matrix StripRunner::spare(DType dtype) const {
+    return {spare_, dtype, strip_.rows, strip_.columns, vectors_ * product_.lanes};
+}
+
+bool StripRunner::is_readable(const ConstMatrix& part, DType dtype) const {
+    return has_dense_rows(part, dtype) && is_aligned(part) &&
+           strip_.columns == vectors_ * product_.lanes;
+}
+
+/// The strip's part of a bias of `dtype`'s kind, integer or float, or else zeros.
+const void* StripRunner::bias(DType dtype) {
+    const ConstMatrix& given = gemm_.options.bias;
+    if (given.empty() || is_float(given.dtype) != is_float(dtype)) return kZeros;
+    const ConstMatrix part = given.block(0, column_, 1, strip_.columns);
+    if (is_readable(part, dtype)) return part.data;
+    std::memset(bias_ + 4 * round_up(part.cols, kPanelColumns) - kCacheLine, 0, kCacheLine);
+    copy_block(gemm_.table.quantize, part, {bias_, dtype, 1, part.cols});
+    return bias_;
+}
+
+void StripRunner::run(const InputRows& input, Index row, Index rows, const Layout::Block& block,
+                      Index begin, Index end) {
+    const Layout& weights = gemm_.weights;
+    row_ = row;
+    first_column_ = begin;
+    tiles_ = ceil_div(rows, product_.tile_rows);
+    tile_rows_ = rows / tiles_;
+    taller_tiles_ = rows % tiles_;
+
+    strip_.rows = rows;
+    strip_.steps = block.steps;
+    strip_.a = input.first;
+    strip_.a_stride = input.stride;
+    strip_.row_terms = input.terms;
+    strip_.panel_stride = block.panel_stride;
+    // While the tiles of one strip run, they fetch the next one, a line at most in each step.
+    const Index strip_panels = strip_columns_ / kPanelColumns;
+    const Index bytes_per_step = ceil_div(strip_panels * weights.step_bytes(), tiles_);
+    strip_.ahead_step = tiles_ > 1 ? lesser(bytes_per_step, kCacheLine) : 0;
+
+    const int lane_bits = std::countr_zero(static_cast<unsigned>(product_.lanes));
+    for (column_ = begin; column_ < end; column_ += strip_columns_) {
+        strip_.columns = lesser(strip_columns_, end - column_);
+        vectors_ = (strip_.columns + product_.lanes - 1) >> lane_bits;
+        strip_.b = weights.array(block.values_offset, column_ / kPanelColumns * block.panel_stride);
+        strip_.ahead = reinterpret_cast<std::uintptr_t>(strip_.b) +
+                       static_cast<std::uintptr_t>(strip_panels * block.panel_stride);
+        if (weights.format == Format::int8) {
+            strip_.column_terms = {
+                weights.array<float>(weights.scales_offset, column_),
+                weights.array<std::int32_t>(block.sums_offset, column_),
+                weights.array<std::int32_t>(weights.zero_points_offset, column_)};
+        }
+        run_strip(input, block.first == 0, block.first + block.count == weights.inputs);
+    }
+}
+
+void StripRunner::run_strip(const InputRows& input, bool first, bool last) {
+    const LinearOptions& options = gemm_.options;
+    strip_.start = {};
+    strip_.addend = {};
+    strip_.relu = last && options.activation == Activation::relu;
+    if (gemm_.sums_fit) {
+        if (!first) {
+            strip_.start = as_addend<std::int32_t>(carry());
+        } else if (options.bias.dtype == DType::int32) {
+            strip_.start.first = static_cast<const std::int32_t*>(bias(DType::int32));
+        }
+        if (!last) return run_tiles(TileOutput::sums, carry());
+        if (gemm_.y.dtype == DType::int32) return write_output(TileOutput::sums);
+        if (is_code(gemm_.y.dtype) && options.residual.empty() &&
+            options.activation <= Activation::relu &&
+            gemm_.table.gemm.requantization(
+                strip_.column_terms.scales, static_cast<const float*>(bias(DType::float32)),
+                strip_.columns, options.input.scale, options.output.scale, scales_, shifts_)) {
+            strip_.column_terms.scales = scales_;
+            strip_.addend.first = shifts_;
+            return write_output(TileOutput::requantized);
+        }
+    }
+    add_float_terms(input, first || gemm_.sums_fit);
+    if (!last) return run_tiles(TileOutput::floats, carry());
+    finish_floats();
+}
+
+/// Sets the addend. The bias and the residual enter with the `first` float values.
+void StripRunner::add_float_terms(const InputRows& input, bool first) {
+    const Layout& weights = gemm_.weights;
+    const ConstMatrix& residual = gemm_.options.residual;
+    const auto* row_bias = first ? static_cast<const float*>(bias(DType::float32)) : kZeros;
+    Addend<float> earlier = first ? Addend<float>{} : as_addend<float>(carry());
+    const bool adds_residual = first && !residual.empty();
+    if (!adds_residual && weights.shares_offset == 0 && input.outliers == nullptr) {
+        strip_.addend = first ? Addend<float>{row_bias, 0} : earlier;
+        return;
+    }
+
+    const Matrix target = spare(DType::float32);
+    if (adds_residual) {
+        const ConstMatrix part = residual.block(row_, column_, strip_.rows, strip_.columns);
+        const bool in_place = is_readable(part, DType::float32);
+        if (!in_place) copy_block(gemm_.table.quantize, part, target);
+        earlier = as_addend<float>(in_place ? part : target);
+    }
+    gemm_.table.gemm.seed(strip_,
+                          {row_bias, earlier, weights.array<float>(weights.shares_offset, column_),
+                           input.outliers, static_cast<float*>(target.data), target.row_stride});
+    strip_.addend = as_addend<float>(target);
+}
+
+void StripRunner::finish_floats() {
+    const KernelTable& table = gemm_.table;
+    const Matrix y = output();
+    const bool in_place = has_dense_rows(y, DType::float32);
+    const Matrix values = in_place ? y : spare(DType::float32);
+    run_tiles(TileOutput::floats, values);
+    if (const auto activate = table.gemm.activate[static_cast<int>(gemm_.options.activation)]) {
+        activate(values.at(0, 0), 4 * values.row_stride, values.rows, values.cols);
+    }
+    if (in_place) return;
+    if (is_float(y.dtype)) return copy_block(table.quantize, values, y);
+
+    // The codes take the place of the floats, which they never catch up with.
+    const Matrix codes(spare_, y.dtype, y.rows, y.cols);
+    const QuantParams& params = gemm_.options.output;
+    const Index runs = values.row_stride == values.cols ? 1 : y.rows;
+    const Index count = y.rows * y.cols / runs;
+    for (Index run = 0; run < runs; ++run) {
+        met_nan_ |= !table.quantize.quantize({values.at(run, 0), codes.at(run, 0), count, count,
+                                              &params.scale, &params.zero_point, y.dtype});
+    }
+    copy_block(table.quantize, codes, y);
+}
+
+/// For tiles that make the output's own type.
+void StripRunner::write_output(TileOutput kind) {
+    const Matrix y = output();
+    if (has_dense_rows(y, y.dtype)) return run_tiles(kind, y);
+    run_tiles(kind, spare(y.dtype));
+    copy_block(gemm_.table.quantize, spare(y.dtype), y);
+}
+
+void StripRunner::run_tiles(TileOutput kind, const Matrix& target) {
+    const auto& tiles = product_.tiles[static_cast<int>(kind)];
+    strip_.out = static_cast<std::byte*>(target.data);
+    strip_.out_stride = target.row_stride * size_of(target.dtype);
+    if (taller_tiles_ == 0) return tiles[tile_rows_ - 1][vectors_ - 1](strip_);
+
+    Strip part = strip_;
+    part.rows = taller_tiles_ * (tile_rows_ + 1);
+    tiles[tile_rows_][vectors_ - 1](part);
+    part.a += part.rows * part.a_stride;
+    if (gemm_.weights.format == Format::int8) part.row_terms += part.rows;
+    part.ahead += static_cast<std::uintptr_t>(taller_tiles_ * part.steps * part.ahead_step);
+    skip_rows(part.start, part.rows);
+    skip_rows(part.addend, part.rows);
+    part.out += part.rows * part.out_stride;
+    part.rows = strip_.rows - part.rows;
+    tiles[tile_rows_ - 1][vectors_ - 1](part);
+}
+
+}  // namespace pestle

@@ -1,0 +1,178 @@
+// The one micro-kernel: kRows x kVectors sums that stay in registers for a whole block of K.
+//
+// A Dot says how to multiply:
+//     Sum, kUnitBytes, kRowStepBytes, kRowDType     the types and sizes of one step
+//     kPhases                                       how many products make up a step
+//     kRows, kVectors                               the largest tile that the registers hold
+//     weights(address, phase), input(address, phase), accumulate(sum, input, weights)
+// An Ends says how sums begin and end:
+//     start(strip, row, sums), finish(strip, row, sums), kOutput, kOutputSize
+#pragma once
+
+#include "gemm/kernels.hpp"
+#include "simd/math.hpp"
+#include "simd/simd.hpp"
+
+namespace pestle::PESTLE_ISA {
+
+inline constexpr int kVectorsPerPanel = kPanelColumns / kLanes;
+
+inline constexpr Index kInt8StepBytes = Index{4} * kPanelColumns;
+
+/// Where column `column` starts within the first step of a strip of int8 panels.
+PESTLE_INLINE Index column_offset(Index column, Index panel_stride) {
+    const auto unsigned_column = static_cast<std::uint64_t>(column);
+    return static_cast<Index>(unsigned_column / kPanelColumns) * panel_stride +
+           static_cast<Index>(unsigned_column % kPanelColumns) * 4;
+}
+
+/// The tile for a Dot that needs a register for each vector of weights and two to spare.
+struct DefaultTile {
+    static constexpr int kRows = kRegisters >= 16 ? 6 : 2;
+    static constexpr int kVectors = kRegisters >= 32 ? 4 : kRegisters >= 16 ? 2 : 1;
+};
+
+template <int kRows, int kVectors, class Body>
+PESTLE_INLINE void for_each_sum(const Body& body) {
+    unroll<kRows * kVectors>([&](int n) PESTLE_INLINE_LAMBDA { body(n / kVectors, n % kVectors); });
+}
+
+/// Writes one row of a strip from `kCount` vectors, of which only the last may be partly used.
+template <int kCount>
+PESTLE_INLINE void store_row(std::byte* target, const I32 (&vectors)[kCount], Index bytes) {
+    constexpr Index kLast = kCount - 1;
+    unroll<kLast>([&](Index j)
+                      PESTLE_INLINE_LAMBDA { store(target + j * kVectorBytes, vectors[j]); });
+    store_first(target + kLast * kVectorBytes, vectors[kLast], bytes - kLast * kVectorBytes);
+}
+
+/// Ends a tile with `value(i, j, addend)` as float32, through ReLU if the strip asks for it.
+template <int kRows, int kVectors, class Value>
+PESTLE_INLINE void store_float_tile(const Strip& strip, Index row, const Value& value) {
+    const auto [addend, addend_stride] = strip.addend;
+    const Index out_stride = strip.out_stride;
+    const Index bytes = 4 * strip.columns;
+    const bool rectify = strip.relu;
+    std::byte* out = strip.out + row * out_stride;
+    const float* terms = addend + row * addend_stride;
+    unroll<kRows>([&, stride = addend_stride](int i) PESTLE_INLINE_LAMBDA {
+        I32 line[kVectors];
+        unroll<kVectors>([&](int j) PESTLE_INLINE_LAMBDA {
+            line[j] = as_bits(value(i, j, load_f32(terms + Index{j} * kLanes)));
+        });
+        if (rectify) {
+            unroll<kVectors>(
+                [&](int j) PESTLE_INLINE_LAMBDA { line[j] = as_bits(relu(as_float(line[j]))); });
+        }
+        store_row(out, line, bytes);
+        out += out_stride;
+        terms += stride;
+    });
+}
+
+template <class Dot, class Ends, int kRows, int kVectors>
+void run_tiles(const Strip& strip) {
+    constexpr Index kStepBytes = kPanelColumns * Dot::kUnitBytes;
+    constexpr Index kOutputLines = ceil_div(kVectors * kLanes * Ends::kOutputSize, kCacheLine);
+    const Index a_stride = strip.a_stride;
+    const Index panel_stride = strip.panel_stride;
+    const auto ahead_step = static_cast<std::uintptr_t>(strip.ahead_step);
+    std::uintptr_t ahead = strip.ahead;
+
+    for (Index row = 0; row < strip.rows; row += kRows) {
+        typename Dot::Sum sums[kRows][kVectors];
+        Ends::start(strip, row, sums);
+        for_each_sum<kRows, kOutputLines>([&](Index i, Index line) PESTLE_INLINE_LAMBDA {
+            prefetch(strip.out + (row + i) * strip.out_stride + line * kCacheLine);
+        });
+
+        const std::byte* a = strip.a + row * a_stride;
+        const std::byte* b = strip.b;
+        const std::byte* const end = b + strip.steps * kStepBytes;
+        for (; b != end; a += Dot::kRowStepBytes, b += kStepBytes, ahead += ahead_step) {
+            prefetch_far(reinterpret_cast<const void*>(ahead));
+            unroll<Dot::kPhases>([&](int phase) PESTLE_INLINE_LAMBDA {
+                decltype(Dot::weights(b, 0)) weights[kVectors];
+                unroll<kVectors>([&](Index j) PESTLE_INLINE_LAMBDA {
+                    const Index within_step = j % kVectorsPerPanel * kLanes * Dot::kUnitBytes;
+                    weights[j] =
+                        Dot::weights(b + j / kVectorsPerPanel * panel_stride + within_step, phase);
+                });
+                unroll<kRows>([&](int i) PESTLE_INLINE_LAMBDA {
+                    const auto input = Dot::input(a + i * a_stride, phase);
+                    unroll<kVectors>([&](int j) PESTLE_INLINE_LAMBDA {
+                        sums[i][j] = Dot::accumulate(sums[i][j], input, weights[j]);
+                    });
+                });
+            });
+        }
+        Ends::finish(strip, row, sums);
+    }
+}
+
+/// The most vectors in a tile of `rows` rows. Eight sums hide the latency of two multipliers.
+template <class Dot>
+PESTLE_INLINE constexpr int widest_tile(int rows) {
+    if (kRegisters < 16) return Dot::kVectors;
+    if (rows == 1) return kMaxTileVectors;
+    return rows == 2 ? 4 : Dot::kVectors;
+}
+
+template <class Dot, class Ends, int kRows = Dot::kRows, int kVectors = Dot::kVectors>
+void install_tiles(Product& product) {
+    product.tiles[static_cast<int>(Ends::kOutput)][kRows - 1][kVectors - 1] =
+        run_tiles<Dot, Ends, kRows, kVectors>;
+    if constexpr (kVectors > 1) {
+        install_tiles<Dot, Ends, kRows, kVectors - 1>(product);
+    } else if constexpr (kRows > 1) {
+        install_tiles<Dot, Ends, kRows - 1, widest_tile<Dot>(kRows - 1)>(product);
+    }
+}
+
+template <class Dot, class... Ends>
+void install_product(Product& product) {
+    product.tile_rows = Dot::kRows;
+    product.lanes = kLanes;
+    for (int rows = 1; rows <= Dot::kRows; ++rows) {
+        product.tile_vectors[rows - 1] = widest_tile<Dot>(rows);
+    }
+    product.row_dtype = Dot::kRowDType;
+    product.row_step_bytes = Dot::kRowStepBytes;
+    (install_tiles<Dot, Ends>(product), ...);
+}
+
+/// The Ends of every Dot with float sums.
+struct FloatEnds {
+    static constexpr TileOutput kOutput = TileOutput::floats;
+    static constexpr Index kOutputSize = 4;
+
+    template <int kRows, int kVectors>
+    PESTLE_INLINE static void start(const Strip& /*strip*/, Index /*row*/,
+                                    F32 (&sums)[kRows][kVectors]) {
+        for_each_sum<kRows, kVectors>([&](int i, int j)
+                                          PESTLE_INLINE_LAMBDA { sums[i][j] = splat(0.0F); });
+    }
+
+    template <int kRows, int kVectors>
+    PESTLE_INLINE static void finish(const Strip& strip, Index row,
+                                     const F32 (&sums)[kRows][kVectors]) {
+        store_float_tile<kRows, kVectors>(strip, row,
+                                          [&](int i, int j, F32 addend)
+                                              PESTLE_INLINE_LAMBDA { return sums[i][j] + addend; });
+    }
+};
+
+/// What the Dots that multiply float32 inputs with one instruction have in common.
+struct FloatDot : DefaultTile {
+    using Sum = F32;
+    static constexpr DType kRowDType = DType::float32;
+
+    PESTLE_INLINE static F32 input(const std::byte* address, Index phase) {
+        return broadcast<float>(address + 4 * phase);
+    }
+    PESTLE_INLINE static F32 accumulate(F32 sum, F32 input, F32 weights) {
+        return multiply_add(input, weights, sum);
+    }
+};
+
+}  // namespace pestle::PESTLE_ISA

@@ -1,0 +1,79 @@
+// Every compiler-specific spelling in the library.
+//
+// Defining PESTLE_STANDARD_CXX selects MSVC's branch under any compiler, so that it can be tested
+// where MSVC does not run.
+#pragma once
+
+#if defined(_MSC_VER) && !defined(__clang__)
+#define PESTLE_STANDARD_CXX 1
+#define PESTLE_INLINE __forceinline
+#define PESTLE_INLINE_LAMBDA [[msvc::forceinline]]
+#define PESTLE_NOINLINE __declspec(noinline)
+#else
+#define PESTLE_INLINE [[gnu::always_inline]] inline
+#define PESTLE_INLINE_LAMBDA __attribute__((always_inline))
+#define PESTLE_NOINLINE [[gnu::noinline]]
+#endif
+
+#if defined(__x86_64__) || (defined(_M_X64) && !defined(_M_ARM64EC))
+#define PESTLE_X86 1
+#elif defined(__aarch64__) || defined(_M_ARM64)
+#define PESTLE_ARM64 1
+#endif
+
+// PESTLE_ACCUMULATE(instruction, intrinsic, sum, a, b) is `sum = intrinsic(sum, a, b)` for an x86
+// instruction that adds into its first operand. GCC copies such an accumulator out and back on each
+// use (bug 94663), which halves the speed of a tile; naming the instruction prevents it.
+#if defined(__GNUC__) && !defined(__clang__) && !defined(PESTLE_STANDARD_CXX)
+#define PESTLE_ACCUMULATE(instruction, intrinsic, sum, a, b) \
+    __asm__(instruction " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#else
+#define PESTLE_ACCUMULATE(instruction, intrinsic, sum, a, b) (sum) = intrinsic(sum, a, b)
+#endif
+
+// Fixes an x86 vector in a register at this point. It stops the optimizer from reordering a tile's
+// integer additions, which would need more registers than there are.
+#if defined(PESTLE_STANDARD_CXX) || !defined(PESTLE_X86)
+#define PESTLE_PIN(vector) static_cast<void>(vector)
+#else
+#define PESTLE_PIN(vector) __asm__("" : "+v"(vector))
+#endif
+
+#ifdef PESTLE_X86
+#include <xmmintrin.h>
+#elif defined(_MSC_VER)
+#include <intrin.h>
+#endif
+
+namespace pestle {
+
+/// Hints that the line at `address`, which need not be mapped, is about to be used.
+PESTLE_INLINE void prefetch([[maybe_unused]] const void* address) {
+#ifdef PESTLE_X86
+    _mm_prefetch(static_cast<const char*>(address), _MM_HINT_T0);
+#elif !defined(PESTLE_STANDARD_CXX)
+    __builtin_prefetch(address);
+#endif
+}
+
+/// The same for a line that is needed later, and should wait in the second-level cache.
+PESTLE_INLINE void prefetch_far([[maybe_unused]] const void* address) {
+#ifdef PESTLE_X86
+    _mm_prefetch(static_cast<const char*>(address), _MM_HINT_T1);
+#elif !defined(PESTLE_STANDARD_CXX)
+    __builtin_prefetch(address, 0, 2);
+#endif
+}
+
+/// One turn of a spin loop.
+PESTLE_INLINE void spin_pause() {
+#ifdef PESTLE_X86
+    _mm_pause();
+#elif defined(_MSC_VER)
+    __yield();
+#elif defined(PESTLE_ARM64) && !defined(PESTLE_STANDARD_CXX)
+    __asm__ volatile("yield");
+#endif
+}
+
+}  // namespace pestle

@@ -1,0 +1,18 @@
+// The one table through which every kernel is reached.
+#pragma once
+
+#include "gemm/kernels.hpp"
+#include "quantize/kernels.hpp"
+
+namespace pestle {
+
+struct KernelTable {
+    QuantizeKernels quantize;
+    GemmKernels gemm;
+};
+
+/// The table of the instruction set in use. An operation asks once, so that a concurrent set_isa
+/// cannot mix two tables within it.
+const KernelTable& kernels();
+
+}  // namespace pestle

@@ -1,0 +1,36 @@
+// What the runtime needs from the operating system. os_posix.cpp and os_windows.cpp provide it.
+#pragma once
+
+#include <cstddef>
+
+namespace pestle::os {
+
+/// The CPUs that the affinity mask and the container's quota let this process keep busy.
+int available_cpus();
+
+/// Asks for huge pages under a range that is aligned to them. Only a hint.
+void advise_huge_pages(void* begin, std::size_t bytes);
+
+/// Arranges for `handler` to run in the child after each fork.
+void on_fork_in_child(void (*handler)());
+
+/// A thread that sleeps between calls of one function, and is never in the way of unloading the
+/// library or ending the process.
+class Helper {
+public:
+    using Function = void (*)(void* context);
+
+    /// Returns null if the system has no thread to spare. `number` counts a pool's helpers from 1.
+    static Helper* create(Function function, void* context, int number);
+
+    /// Makes the helper call its function once more. Returns at once.
+    virtual void wake() = 0;
+
+    /// Frees the helper, while the library is being unloaded.
+    virtual void retire() = 0;
+
+protected:
+    ~Helper() = default;
+};
+
+}  // namespace pestle::os

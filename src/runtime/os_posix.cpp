@@ -1,0 +1,89 @@
+#include <pthread.h>
+#include <sched.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <array>
+#include <condition_variable>
+#include <mutex>
+#include <system_error>
+#include <thread>
+
+#include "runtime/cgroup.hpp"
+#include "runtime/os.hpp"
+
+namespace pestle::os {
+namespace {
+
+class PosixHelper final : public Helper {
+public:
+    PosixHelper(Function function, void* context)
+        : thread_([this, function, context] {
+              while (sleep()) function(context);
+          }) {}
+
+    void wake() override { raise(woken_); }
+
+    void retire() override {
+        raise(retired_);
+        thread_.join();
+        delete this;
+    }
+
+private:
+    void raise(bool& flag) {
+        {
+            const std::lock_guard lock(mutex_);
+            flag = true;
+        }
+        changed_.notify_one();
+    }
+
+    /// Returns false once retired.
+    bool sleep() {
+        std::unique_lock lock(mutex_);
+        changed_.wait(lock, [this] { return woken_ || retired_; });
+        woken_ = false;
+        return !retired_;
+    }
+
+    std::mutex mutex_;
+    std::condition_variable changed_;
+    bool woken_ = false;
+    bool retired_ = false;
+    std::thread thread_;
+};
+
+}  // namespace
+
+int available_cpus() {
+    int cpus = static_cast<int>(std::thread::hardware_concurrency());
+#ifdef __linux__
+    std::array<cpu_set_t, 8> mask{};  // Room for the 8192 CPUs that Linux supports.
+    if (sched_getaffinity(0, sizeof mask, mask.data()) == 0) {
+        cpus = CPU_COUNT_S(sizeof mask, mask.data());
+    }
+    cpus = std::min(cpus, cgroup_cpu_limit("/proc/self/cgroup", "/sys/fs/cgroup"));
+#endif
+    return std::max(cpus, 1);
+}
+
+void advise_huge_pages([[maybe_unused]] void* begin, [[maybe_unused]] std::size_t bytes) {
+#ifdef MADV_HUGEPAGE
+    madvise(begin, bytes, MADV_HUGEPAGE);
+#endif
+}
+
+void on_fork_in_child(void (*handler)()) {
+    pthread_atfork(nullptr, nullptr, handler);
+}
+
+Helper* Helper::create(Function function, void* context, int /*number*/) {
+    try {
+        return new PosixHelper(function, context);
+    } catch (const std::system_error&) {
+        return nullptr;
+    }
+}
+
+}  // namespace pestle::os

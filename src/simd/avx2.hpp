@@ -1,0 +1,141 @@
+// AVX2 with FMA and F16C. portable.hpp says what each operation does.
+#pragma once
+
+#include <immintrin.h>
+
+#include <cstdint>
+
+#include "runtime/arithmetic.hpp"
+
+namespace pestle::PESTLE_ISA {
+
+inline constexpr int kLanes = 8;
+inline constexpr int kRegisters = 16;
+
+// clang-format off
+struct F32 { __m256 raw; };
+struct I32 { __m256i raw; };
+struct Mask { __m256i raw; };
+
+PESTLE_INLINE F32 splat(float a) { return {_mm256_set1_ps(a)}; }
+PESTLE_INLINE I32 splat(std::int32_t a) { return {_mm256_set1_epi32(a)}; }
+PESTLE_INLINE F32 as_float(I32 a) { return {_mm256_castsi256_ps(a.raw)}; }
+PESTLE_INLINE I32 as_bits(F32 a) { return {_mm256_castps_si256(a.raw)}; }
+
+PESTLE_INLINE F32 operator+(F32 a, F32 b) { return {_mm256_add_ps(a.raw, b.raw)}; }
+PESTLE_INLINE F32 operator-(F32 a, F32 b) { return {_mm256_sub_ps(a.raw, b.raw)}; }
+PESTLE_INLINE F32 operator*(F32 a, F32 b) { return {_mm256_mul_ps(a.raw, b.raw)}; }
+PESTLE_INLINE F32 operator/(F32 a, F32 b) { return {_mm256_div_ps(a.raw, b.raw)}; }
+PESTLE_INLINE F32 multiply_add(F32 a, F32 b, F32 c) { return {_mm256_fmadd_ps(a.raw, b.raw, c.raw)}; }
+PESTLE_INLINE F32 min(F32 a, F32 b) { return {_mm256_min_ps(a.raw, b.raw)}; }
+PESTLE_INLINE F32 max(F32 a, F32 b) { return {_mm256_max_ps(a.raw, b.raw)}; }
+
+PESTLE_INLINE I32 operator+(I32 a, I32 b) { return {_mm256_add_epi32(a.raw, b.raw)}; }
+PESTLE_INLINE I32 operator-(I32 a, I32 b) { return {_mm256_sub_epi32(a.raw, b.raw)}; }
+PESTLE_INLINE I32 operator*(I32 a, I32 b) { return {_mm256_mullo_epi32(a.raw, b.raw)}; }
+PESTLE_INLINE I32 operator&(I32 a, I32 b) { return {_mm256_and_si256(a.raw, b.raw)}; }
+PESTLE_INLINE I32 operator|(I32 a, I32 b) { return {_mm256_or_si256(a.raw, b.raw)}; }
+PESTLE_INLINE I32 operator^(I32 a, I32 b) { return {_mm256_xor_si256(a.raw, b.raw)}; }
+PESTLE_INLINE I32 min(I32 a, I32 b) { return {_mm256_min_epi32(a.raw, b.raw)}; }
+PESTLE_INLINE I32 max(I32 a, I32 b) { return {_mm256_max_epi32(a.raw, b.raw)}; }
+PESTLE_INLINE I32 max_unsigned(I32 a, I32 b) { return {_mm256_max_epu32(a.raw, b.raw)}; }
+PESTLE_INLINE I32 max_u8(I32 a, I32 b) { return {_mm256_max_epu8(a.raw, b.raw)}; }
+template <int kBits> PESTLE_INLINE I32 shift_left(I32 a) { return {_mm256_slli_epi32(a.raw, kBits)}; }
+template <int kBits> PESTLE_INLINE I32 shift_right(I32 a) { return {_mm256_srli_epi32(a.raw, kBits)}; }
+template <int kBits> PESTLE_INLINE I32 shift_right_signed(I32 a) { return {_mm256_srai_epi32(a.raw, kBits)}; }
+PESTLE_INLINE I32 shift_left(I32 a, int bits) { return {_mm256_sllv_epi32(a.raw, _mm256_set1_epi32(bits))}; }
+
+PESTLE_INLINE Mask operator>(I32 a, I32 b) { return {_mm256_cmpgt_epi32(a.raw, b.raw)}; }
+PESTLE_INLINE I32 select(Mask mask, I32 yes, I32 no) { return {_mm256_blendv_epi8(no.raw, yes.raw, mask.raw)}; }
+PESTLE_INLINE std::uint32_t lanes_of(Mask mask) { return static_cast<std::uint32_t>(_mm256_movemask_ps(_mm256_castsi256_ps(mask.raw))); }
+
+PESTLE_INLINE F32 to_float(I32 a) { return {_mm256_cvtepi32_ps(a.raw)}; }
+PESTLE_INLINE I32 round_to_int(F32 a) { return {_mm256_cvtps_epi32(a.raw)}; }
+
+PESTLE_INLINE I32 widen_u8(I32 a) { return {_mm256_cvtepu8_epi32(_mm256_castsi256_si128(a.raw))}; }
+PESTLE_INLINE I32 widen_u16(I32 a) { return {_mm256_cvtepu16_epi32(_mm256_castsi256_si128(a.raw))}; }
+PESTLE_INLINE F32 widen_f16(I32 a) { return {_mm256_cvtph_ps(_mm256_castsi256_si128(a.raw))}; }
+PESTLE_INLINE I32 narrow_u16(I32 a) { return {_mm256_permute4x64_epi64(_mm256_packus_epi32(a.raw, a.raw), 0x08)}; }
+PESTLE_INLINE I32 narrow_f16(F32 a) { return {_mm256_castsi128_si256(_mm256_cvtps_ph(a.raw, _MM_FROUND_TO_NEAREST_INT))}; }
+// clang-format on
+
+template <int kBytes>
+PESTLE_INLINE I32 load_bytes(const void* source) {
+    const auto* half = static_cast<const __m128i*>(source);
+    if constexpr (kBytes == 8) return {_mm256_castsi128_si256(_mm_loadl_epi64(half))};
+    if constexpr (kBytes == 16) return {_mm256_castsi128_si256(_mm_loadu_si128(half))};
+    return {_mm256_loadu_si256(static_cast<const __m256i*>(source))};
+}
+
+template <int kBytes>
+PESTLE_INLINE void store_bytes(void* target, I32 value) {
+    auto* half = static_cast<__m128i*>(target);
+    if constexpr (kBytes == 8) _mm_storel_epi64(half, _mm256_castsi256_si128(value.raw));
+    if constexpr (kBytes == 16) _mm_storeu_si128(half, _mm256_castsi256_si128(value.raw));
+    if constexpr (kBytes == 32) _mm256_storeu_si256(static_cast<__m256i*>(target), value.raw);
+}
+
+template <int kDistance>
+PESTLE_INLINE I32 swap_lanes(I32 a) {
+    if constexpr (kDistance == 4) return {_mm256_permute2x128_si256(a.raw, a.raw, 0x01)};
+    return {_mm256_shuffle_epi32(a.raw, kDistance == 2 ? 0x4E : 0xB1)};
+}
+
+PESTLE_INLINE I32 pack_u8(I32 a, I32 b, I32 c, I32 d, I32 offset) {
+    const __m256i front = _mm256_adds_epi16(_mm256_packs_epi32(a.raw, b.raw), offset.raw);
+    const __m256i back = _mm256_adds_epi16(_mm256_packs_epi32(c.raw, d.raw), offset.raw);
+    const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+    return {_mm256_permutevar8x32_epi32(_mm256_packus_epi16(front, back), order)};
+}
+
+/// Transposes the 4 x 4 block in each 128-bit half of four rows.
+PESTLE_INLINE void transpose_quads(I32* rows) {
+    const __m256i low01 = _mm256_unpacklo_epi32(rows[0].raw, rows[1].raw);
+    const __m256i high01 = _mm256_unpackhi_epi32(rows[0].raw, rows[1].raw);
+    const __m256i low23 = _mm256_unpacklo_epi32(rows[2].raw, rows[3].raw);
+    const __m256i high23 = _mm256_unpackhi_epi32(rows[2].raw, rows[3].raw);
+    rows[0] = {_mm256_unpacklo_epi64(low01, low23)};
+    rows[1] = {_mm256_unpackhi_epi64(low01, low23)};
+    rows[2] = {_mm256_unpacklo_epi64(high01, high23)};
+    rows[3] = {_mm256_unpackhi_epi64(high01, high23)};
+}
+
+PESTLE_INLINE void transpose(I32 (&rows)[kLanes]) {
+    transpose_quads(rows);
+    transpose_quads(rows + 4);
+    for (int i = 0; i < 4; ++i) {
+        const __m256i upper = rows[i].raw;
+        rows[i] = {_mm256_permute2x128_si256(upper, rows[i + 4].raw, 0x20)};
+        rows[i + 4] = {_mm256_permute2x128_si256(upper, rows[i + 4].raw, 0x31)};
+    }
+}
+
+#define PESTLE_HAS_PAIR_PRODUCTS 1
+
+/// As dot_u8s8, but exact only while the bytes of `a` are at most 128.
+PESTLE_INLINE I32 dot_small_u8s8(I32 sum, I32 a, I32 b) {
+    const __m256i pairs = _mm256_maddubs_epi16(a.raw, b.raw);
+    sum.raw = _mm256_add_epi32(sum.raw, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+    PESTLE_PIN(sum.raw);
+    return sum;
+}
+
+// clang-format off
+PESTLE_INLINE I32 abs_s8(I32 a) { return {_mm256_abs_epi8(a.raw)}; }
+/// 0xFF in each negative byte, and 0 in the others.
+PESTLE_INLINE I32 sign_s8(I32 a) { return {_mm256_cmpgt_epi8(_mm256_setzero_si256(), a.raw)}; }
+// clang-format on
+
+/// Writes a[0], b[0], a[1], b[1], ...
+PESTLE_INLINE void store_zipped(void* target, I32 a, I32 b) {
+    const __m256i low = _mm256_unpacklo_epi32(a.raw, b.raw);
+    const __m256i high = _mm256_unpackhi_epi32(a.raw, b.raw);
+    auto* vectors = static_cast<__m256i*>(target);
+    _mm256_storeu_si256(vectors, _mm256_permute2x128_si256(low, high, 0x20));
+    _mm256_storeu_si256(vectors + 1, _mm256_permute2x128_si256(low, high, 0x31));
+}
+
+}  // namespace pestle::PESTLE_ISA
+
+// Not vmaskmov: it is slow on many AMD cores, and has no byte form.
+#include "simd/partial.hpp"

@@ -1,0 +1,145 @@
+// AVX-512 F, BW, DQ and VL. portable.hpp says what each operation does.
+#pragma once
+
+#include <immintrin.h>
+
+#include <cstdint>
+
+#include "runtime/arithmetic.hpp"
+
+namespace pestle::PESTLE_ISA {
+
+inline constexpr int kLanes = 16;
+inline constexpr int kRegisters = 32;
+
+// clang-format off
+struct F32 { __m512 raw; };
+struct I32 { __m512i raw; };
+struct Mask { __mmask16 raw; };
+
+PESTLE_INLINE F32 splat(float a) { return {_mm512_set1_ps(a)}; }
+PESTLE_INLINE I32 splat(std::int32_t a) { return {_mm512_set1_epi32(a)}; }
+PESTLE_INLINE F32 as_float(I32 a) { return {_mm512_castsi512_ps(a.raw)}; }
+PESTLE_INLINE I32 as_bits(F32 a) { return {_mm512_castps_si512(a.raw)}; }
+
+PESTLE_INLINE F32 operator+(F32 a, F32 b) { return {_mm512_add_ps(a.raw, b.raw)}; }
+PESTLE_INLINE F32 operator-(F32 a, F32 b) { return {_mm512_sub_ps(a.raw, b.raw)}; }
+PESTLE_INLINE F32 operator*(F32 a, F32 b) { return {_mm512_mul_ps(a.raw, b.raw)}; }
+PESTLE_INLINE F32 operator/(F32 a, F32 b) { return {_mm512_div_ps(a.raw, b.raw)}; }
+PESTLE_INLINE F32 multiply_add(F32 a, F32 b, F32 c) { return {_mm512_fmadd_ps(a.raw, b.raw, c.raw)}; }
+PESTLE_INLINE F32 min(F32 a, F32 b) { return {_mm512_min_ps(a.raw, b.raw)}; }
+PESTLE_INLINE F32 max(F32 a, F32 b) { return {_mm512_max_ps(a.raw, b.raw)}; }
+
+PESTLE_INLINE I32 operator+(I32 a, I32 b) { return {_mm512_add_epi32(a.raw, b.raw)}; }
+PESTLE_INLINE I32 operator-(I32 a, I32 b) { return {_mm512_sub_epi32(a.raw, b.raw)}; }
+PESTLE_INLINE I32 operator*(I32 a, I32 b) { return {_mm512_mullo_epi32(a.raw, b.raw)}; }
+PESTLE_INLINE I32 operator&(I32 a, I32 b) { return {_mm512_and_si512(a.raw, b.raw)}; }
+PESTLE_INLINE I32 operator|(I32 a, I32 b) { return {_mm512_or_si512(a.raw, b.raw)}; }
+PESTLE_INLINE I32 operator^(I32 a, I32 b) { return {_mm512_xor_si512(a.raw, b.raw)}; }
+PESTLE_INLINE I32 min(I32 a, I32 b) { return {_mm512_min_epi32(a.raw, b.raw)}; }
+PESTLE_INLINE I32 max(I32 a, I32 b) { return {_mm512_max_epi32(a.raw, b.raw)}; }
+PESTLE_INLINE I32 max_unsigned(I32 a, I32 b) { return {_mm512_max_epu32(a.raw, b.raw)}; }
+PESTLE_INLINE I32 max_u8(I32 a, I32 b) { return {_mm512_max_epu8(a.raw, b.raw)}; }
+template <int kBits> PESTLE_INLINE I32 shift_left(I32 a) { return {_mm512_slli_epi32(a.raw, kBits)}; }
+template <int kBits> PESTLE_INLINE I32 shift_right(I32 a) { return {_mm512_srli_epi32(a.raw, kBits)}; }
+template <int kBits> PESTLE_INLINE I32 shift_right_signed(I32 a) { return {_mm512_srai_epi32(a.raw, kBits)}; }
+PESTLE_INLINE I32 shift_left(I32 a, int bits) { return {_mm512_sllv_epi32(a.raw, _mm512_set1_epi32(bits))}; }
+
+PESTLE_INLINE Mask operator>(I32 a, I32 b) { return {_mm512_cmpgt_epi32_mask(a.raw, b.raw)}; }
+PESTLE_INLINE I32 select(Mask mask, I32 yes, I32 no) { return {_mm512_mask_blend_epi32(mask.raw, no.raw, yes.raw)}; }
+PESTLE_INLINE std::uint32_t lanes_of(Mask mask) { return mask.raw; }
+
+PESTLE_INLINE F32 to_float(I32 a) { return {_mm512_cvtepi32_ps(a.raw)}; }
+PESTLE_INLINE I32 round_to_int(F32 a) { return {_mm512_cvtps_epi32(a.raw)}; }
+
+PESTLE_INLINE I32 widen_u8(I32 a) { return {_mm512_cvtepu8_epi32(_mm512_castsi512_si128(a.raw))}; }
+PESTLE_INLINE I32 widen_u16(I32 a) { return {_mm512_cvtepu16_epi32(_mm512_castsi512_si256(a.raw))}; }
+PESTLE_INLINE F32 widen_f16(I32 a) { return {_mm512_cvtph_ps(_mm512_castsi512_si256(a.raw))}; }
+PESTLE_INLINE I32 narrow_u16(I32 a) { return {_mm512_castsi256_si512(_mm512_cvtepi32_epi16(a.raw))}; }
+PESTLE_INLINE I32 narrow_f16(F32 a) { return {_mm512_castsi256_si512(_mm512_cvtps_ph(a.raw, _MM_FROUND_TO_NEAREST_INT))}; }
+
+PESTLE_INLINE __mmask64 first_bytes(Index count) { return count >= 64 ? ~0ULL : (1ULL << count) - 1; }
+PESTLE_INLINE I32 load_first(const void* source, Index bytes) { return {_mm512_maskz_loadu_epi8(first_bytes(bytes), source)}; }
+PESTLE_INLINE void store_first(void* target, I32 value, Index bytes) { _mm512_mask_storeu_epi8(target, first_bytes(bytes), value.raw); }
+// clang-format on
+
+template <int kBytes>
+PESTLE_INLINE I32 load_bytes(const void* source) {
+    if constexpr (kBytes == 16) {
+        return {_mm512_castsi128_si512(_mm_loadu_si128(static_cast<const __m128i*>(source)))};
+    } else if constexpr (kBytes == 32) {
+        return {_mm512_castsi256_si512(_mm256_loadu_si256(static_cast<const __m256i*>(source)))};
+    } else {
+        return {_mm512_loadu_si512(source)};
+    }
+}
+
+template <int kBytes>
+PESTLE_INLINE void store_bytes(void* target, I32 value) {
+    if constexpr (kBytes == 16) {
+        _mm_storeu_si128(static_cast<__m128i*>(target), _mm512_castsi512_si128(value.raw));
+    } else if constexpr (kBytes == 32) {
+        _mm256_storeu_si256(static_cast<__m256i*>(target), _mm512_castsi512_si256(value.raw));
+    } else {
+        _mm512_storeu_si512(target, value.raw);
+    }
+}
+
+template <int kDistance>
+PESTLE_INLINE I32 swap_lanes(I32 a) {
+    if constexpr (kDistance >= 4) {
+        return {_mm512_shuffle_i32x4(a.raw, a.raw, kDistance == 8 ? 0x4E : 0xB1)};
+    } else {
+        return {_mm512_shuffle_epi32(a.raw, kDistance == 2 ? _MM_PERM_BADC : _MM_PERM_CDAB)};
+    }
+}
+
+PESTLE_INLINE I32 pack_u8(I32 a, I32 b, I32 c, I32 d, I32 offset) {
+    const __m512i front = _mm512_adds_epi16(_mm512_packs_epi32(a.raw, b.raw), offset.raw);
+    const __m512i back = _mm512_adds_epi16(_mm512_packs_epi32(c.raw, d.raw), offset.raw);
+    const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    return {_mm512_permutexvar_epi32(order, _mm512_packus_epi16(front, back))};
+}
+
+/// a[0], b[0], a[1], b[1], ..., from the lower halves of `a` and `b` or from the upper ones.
+template <int kHalf>
+PESTLE_INLINE I32 zip(I32 a, I32 b) {
+    const I32 lower{_mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23)};
+    return {_mm512_permutex2var_epi32(a.raw, (lower + splat(8 * kHalf)).raw, b.raw)};
+}
+
+/// Four perfect shuffles transpose 16 rows.
+PESTLE_INLINE void transpose(I32 (&rows)[kLanes]) {
+    const auto shuffle = [](const I32* from, I32* to) PESTLE_INLINE_LAMBDA {
+        for (Index i = 0; i < 8; ++i) {
+            to[2 * i] = zip<0>(from[i], from[i + 8]);
+            to[2 * i + 1] = zip<1>(from[i], from[i + 8]);
+        }
+    };
+    I32 other[kLanes];
+    shuffle(rows, other);
+    shuffle(other, rows);
+    shuffle(rows, other);
+    shuffle(other, rows);
+}
+
+#define PESTLE_HAS_PAIR_PRODUCTS 1
+
+PESTLE_INLINE I32 dot_small_u8s8(I32 sum, I32 a, I32 b) {
+    const __m512i pairs = _mm512_maddubs_epi16(a.raw, b.raw);
+    sum.raw = _mm512_add_epi32(sum.raw, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
+    PESTLE_PIN(sum.raw);
+    return sum;
+}
+
+// clang-format off
+PESTLE_INLINE I32 abs_s8(I32 a) { return {_mm512_abs_epi8(a.raw)}; }
+PESTLE_INLINE I32 sign_s8(I32 a) { return {_mm512_movm_epi8(_mm512_movepi8_mask(a.raw))}; }
+// clang-format on
+
+PESTLE_INLINE void store_zipped(void* target, I32 a, I32 b) {
+    store_bytes<64>(target, zip<0>(a, b));
+    store_bytes<64>(static_cast<char*>(target) + 64, zip<1>(a, b));
+}
+
+}  // namespace pestle::PESTLE_ISA

@@ -1,0 +1,60 @@
+// Activation functions. Each turns NaN and both infinities into something that is not finite.
+#pragma once
+
+#include "simd/simd.hpp"
+
+namespace pestle::PESTLE_ISA {
+
+/// Horner's rule, from the highest coefficient down.
+template <class... Floats>
+PESTLE_INLINE F32 polynomial(F32 x, float highest, Floats... others) {
+    F32 sum = splat(highest);
+    ((sum = multiply_add(sum, x, splat(others))), ...);
+    return sum;
+}
+
+/// 2^x within 2e-7, for x up to 127. Exactly zero from -126.5 down.
+PESTLE_INLINE F32 exp2(F32 x) {
+    // Adding this rounds x to an integer and leaves it, biased like an exponent, in the low bits.
+    const F32 shifter = splat(0x1.8p23F + 127);
+    x = max(splat(-127.0F), x);
+    const F32 shifted = x + shifter;
+    const F32 fraction = x - (shifted - shifter);
+    return as_float(shift_left<23>(as_bits(shifted))) * polynomial(fraction, 0.00132647387F,
+                                                                   0.00967151667F, 0.0555073375F,
+                                                                   0.24022242F, 0.693146978F, 1.0F);
+}
+
+PESTLE_INLINE F32 relu(F32 x) {
+    // x * 0 is zero for a finite x and NaN otherwise, and `max` passes that NaN on.
+    return max(x, multiply_add(x, splat(0.0F), splat(0.0F)));
+}
+
+/// x * Phi(x) = max(x, 0) - |x| * Phi(-|x|). The polynomial is a minimax fit of log2 Phi(-t),
+/// weighted by its effect on the result, and keeps falling beyond the fitted range.
+PESTLE_INLINE F32 gelu(F32 x) {
+    const F32 t = as_float(magnitude_bits(x));
+    const F32 tail =
+        exp2(polynomial(t, -2.3349405e-06F, 3.3737719e-05F, -0.000161293395F, -0.00019170455F,
+                        0.00712686638F, -0.0525336139F, -0.459198281F, -1.15110604F, -1.0F));
+    return max(splat(0.0F), x) - t * tail;
+}
+
+/// x / (1 + 2^exponent). An exponent of 128 or more makes the divisor infinite.
+PESTLE_INLINE F32 gate(F32 x, F32 exponent) {
+    return x / (splat(1.0F) + exp2(min(splat(128.0F), exponent)));
+}
+
+inline constexpr float kLog2E = 1.44269504F;
+
+PESTLE_INLINE F32 silu(F32 x) {
+    return gate(x, x * splat(-kLog2E));
+}
+
+/// x * (1 + tanh(u)) / 2 = x * sigmoid(2u), with u = sqrt(2 / pi) * (x + 0.044715 x^3).
+PESTLE_INLINE F32 gelu_tanh(F32 x) {
+    constexpr float kLinear = -2 * 0.797884561F * kLog2E;
+    return gate(x, x * polynomial(x * x, kLinear * 0.044715F, kLinear));
+}
+
+}  // namespace pestle::PESTLE_ISA

@@ -1,0 +1,210 @@
+// Plain C++, in loops that compilers turn into whatever vectors the baseline has.
+// It is also the specification of every other header in this folder.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <cstring>
+
+#include "runtime/arithmetic.hpp"
+
+namespace pestle::PESTLE_ISA {
+
+inline constexpr int kLanes = 16;     ///< 4, 8 or 16.
+inline constexpr int kRegisters = 4;  ///< How many vectors a kernel can keep at hand.
+
+// clang-format off
+struct F32 { float lane[kLanes]; };
+struct I32 { std::uint32_t lane[kLanes]; };  ///< Arithmetic wraps.
+using Mask = I32;
+// clang-format on
+
+template <class Vector, class Function>
+PESTLE_INLINE Vector generate(const Function& function) {
+    Vector result;
+    for (int i = 0; i < kLanes; ++i) {
+        result.lane[i] = static_cast<std::remove_extent_t<decltype(Vector::lane)>>(function(i));
+    }
+    return result;
+}
+#define PESTLE_LANES(Vector, expression) \
+    generate<Vector>([&]([[maybe_unused]] int i) PESTLE_INLINE_LAMBDA { return (expression); })
+
+/// A vector's bytes as an array of smaller elements.
+template <class T>
+struct Elements {
+    T at[sizeof(I32) / sizeof(T)];
+};
+template <class T>
+PESTLE_INLINE Elements<T> as(I32 a) {
+    return std::bit_cast<Elements<T>>(a);
+}
+PESTLE_INLINE std::int32_t signed_lane(const I32& a, int i) {
+    return static_cast<std::int32_t>(a.lane[i]);
+}
+
+// clang-format off
+PESTLE_INLINE F32 splat(float a) { return PESTLE_LANES(F32, a); }
+PESTLE_INLINE I32 splat(std::int32_t a) { return PESTLE_LANES(I32, a); }
+PESTLE_INLINE F32 as_float(I32 a) { return std::bit_cast<F32>(a); }
+PESTLE_INLINE I32 as_bits(F32 a) { return std::bit_cast<I32>(a); }
+
+PESTLE_INLINE F32 operator+(F32 a, F32 b) { return PESTLE_LANES(F32, a.lane[i] + b.lane[i]); }
+PESTLE_INLINE F32 operator-(F32 a, F32 b) { return PESTLE_LANES(F32, a.lane[i] - b.lane[i]); }
+PESTLE_INLINE F32 operator*(F32 a, F32 b) { return PESTLE_LANES(F32, a.lane[i] * b.lane[i]); }
+PESTLE_INLINE F32 operator/(F32 a, F32 b) { return PESTLE_LANES(F32, a.lane[i] / b.lane[i]); }
+/// a * b + c, with one rounding or two.
+PESTLE_INLINE F32 multiply_add(F32 a, F32 b, F32 c) { return a * b + c; }
+/// A NaN in `b` is returned; with one in `a`, the result is either NaN or `b`.
+PESTLE_INLINE F32 min(F32 a, F32 b) { return PESTLE_LANES(F32, a.lane[i] < b.lane[i] ? a.lane[i] : b.lane[i]); }
+PESTLE_INLINE F32 max(F32 a, F32 b) { return PESTLE_LANES(F32, a.lane[i] > b.lane[i] ? a.lane[i] : b.lane[i]); }
+
+PESTLE_INLINE I32 operator+(I32 a, I32 b) { return PESTLE_LANES(I32, a.lane[i] + b.lane[i]); }
+PESTLE_INLINE I32 operator-(I32 a, I32 b) { return PESTLE_LANES(I32, a.lane[i] - b.lane[i]); }
+PESTLE_INLINE I32 operator*(I32 a, I32 b) { return PESTLE_LANES(I32, a.lane[i] * b.lane[i]); }
+PESTLE_INLINE I32 operator&(I32 a, I32 b) { return PESTLE_LANES(I32, a.lane[i] & b.lane[i]); }
+PESTLE_INLINE I32 operator|(I32 a, I32 b) { return PESTLE_LANES(I32, a.lane[i] | b.lane[i]); }
+PESTLE_INLINE I32 operator^(I32 a, I32 b) { return PESTLE_LANES(I32, a.lane[i] ^ b.lane[i]); }
+PESTLE_INLINE I32 min(I32 a, I32 b) { return PESTLE_LANES(I32, signed_lane(a, i) < signed_lane(b, i) ? a.lane[i] : b.lane[i]); }
+PESTLE_INLINE I32 max(I32 a, I32 b) { return PESTLE_LANES(I32, signed_lane(a, i) > signed_lane(b, i) ? a.lane[i] : b.lane[i]); }
+PESTLE_INLINE I32 max_unsigned(I32 a, I32 b) { return PESTLE_LANES(I32, a.lane[i] > b.lane[i] ? a.lane[i] : b.lane[i]); }
+template <int kBits> PESTLE_INLINE I32 shift_left(I32 a) { return PESTLE_LANES(I32, a.lane[i] << kBits); }
+template <int kBits> PESTLE_INLINE I32 shift_right(I32 a) { return PESTLE_LANES(I32, a.lane[i] >> kBits); }
+template <int kBits> PESTLE_INLINE I32 shift_right_signed(I32 a) { return PESTLE_LANES(I32, signed_lane(a, i) >> kBits); }
+PESTLE_INLINE I32 shift_left(I32 a, int bits) { return PESTLE_LANES(I32, a.lane[i] << bits); }
+
+PESTLE_INLINE Mask operator>(I32 a, I32 b) { return PESTLE_LANES(I32, signed_lane(a, i) > signed_lane(b, i) ? ~0U : 0U); }
+PESTLE_INLINE I32 select(Mask mask, I32 yes, I32 no) { return no ^ (mask & (yes ^ no)); }
+
+PESTLE_INLINE F32 to_float(I32 a) { return PESTLE_LANES(F32, signed_lane(a, i)); }
+
+/// Lane i takes lane i ^ kDistance.
+template <int kDistance> PESTLE_INLINE I32 swap_lanes(I32 a) { return PESTLE_LANES(I32, a.lane[i ^ kDistance]); }
+
+/// Widening reads the low bytes of a vector, and narrowing fills them.
+PESTLE_INLINE I32 widen_u8(I32 a) { const auto in = as<std::uint8_t>(a); return PESTLE_LANES(I32, in.at[i]); }
+PESTLE_INLINE I32 widen_u16(I32 a) { const auto in = as<std::uint16_t>(a); return PESTLE_LANES(I32, in.at[i]); }
+// clang-format on
+
+/// Bit i is set if lane i is.
+PESTLE_INLINE std::uint32_t lanes_of(Mask mask) {
+    std::uint32_t bits = 0;
+    for (int i = 0; i < kLanes; ++i) bits |= mask.lane[i] & (1U << i);
+    return bits;
+}
+
+/// Rounds to nearest even. Exact below 2^22 in magnitude; beyond that, and up to 2^31 if positive,
+/// the result only keeps the sign and stays at least that large. Unspecified for NaN.
+PESTLE_INLINE I32 round_to_int(F32 a) {
+    const F32 shifter = splat(0x1.8p23F);
+    return as_bits(max(a, splat(-0x1p22F)) + shifter) - as_bits(shifter);
+}
+
+/// `kBytes` is the size of a vector, half or a quarter of it. The other bytes are unspecified.
+template <int kBytes>
+PESTLE_INLINE I32 load_bytes(const void* source) {
+    I32 result{};
+    std::memcpy(&result, source, kBytes);
+    return result;
+}
+
+template <int kBytes>
+PESTLE_INLINE void store_bytes(void* target, I32 value) {
+    std::memcpy(target, &value, kBytes);
+}
+
+/// Each lane is at most 65535.
+PESTLE_INLINE I32 narrow_u16(I32 a) {
+    Elements<std::uint16_t> result{};
+    for (int i = 0; i < kLanes; ++i) result.at[i] = static_cast<std::uint16_t>(a.lane[i]);
+    return std::bit_cast<I32>(result);
+}
+
+/// The lanes of a, b, c and d in order, each plus an offset and clamped to a byte. The offset,
+/// 0 to 255, is in every 16 bits of `offset`.
+PESTLE_INLINE I32 pack_u8(I32 a, I32 b, I32 c, I32 d, I32 offset) {
+    const I32 parts[] = {a, b, c, d};
+    const I32 amount = offset & splat(0xFFFF);
+    Elements<std::uint8_t> result;
+    for (int part = 0; part < 4; ++part) {
+        const I32 sum = max(min(parts[part], splat(255) - amount) + amount, splat(0));
+        for (int i = 0; i < kLanes; ++i) {
+            result.at[part * kLanes + i] = static_cast<std::uint8_t>(sum.lane[i]);
+        }
+    }
+    return std::bit_cast<I32>(result);
+}
+
+PESTLE_INLINE I32 max_u8(I32 a, I32 b) {
+    auto result = as<std::uint8_t>(a);
+    const auto other = as<std::uint8_t>(b);
+    for (int i = 0; i < 4 * kLanes; ++i) {
+        result.at[i] = result.at[i] > other.at[i] ? result.at[i] : other.at[i];
+    }
+    return std::bit_cast<I32>(result);
+}
+
+/// IEEE half conversions. They keep subnormals, and make a NaN quiet with the top of its payload.
+PESTLE_INLINE F32 widen_f16(I32 a) {
+    const I32 half = widen_u16(a);
+    const I32 magnitude = half & splat(0x7FFF);
+    I32 bits = shift_left<13>(magnitude) + splat(112 << 23);
+    bits = select(splat(0x400) > magnitude, as_bits(to_float(magnitude) * splat(0x1p-24F)), bits);
+    bits = bits | ((magnitude > splat(0x7BFF)) & splat(0x7F800000));
+    bits = bits | ((magnitude > splat(0x7C00)) & splat(0x00400000));
+    return as_float(bits | shift_left<16>(half ^ magnitude));
+}
+
+PESTLE_INLINE I32 narrow_f16(F32 a) {
+    const I32 magnitude = as_bits(a) & splat(INT32_MAX);
+    const I32 top = shift_right<13>(magnitude);
+    const I32 normal = shift_right<13>(magnitude + splat(0xFFF - (112 << 23)) + (top & splat(1)));
+    const I32 subnormal = as_bits(as_float(magnitude) + splat(0.5F)) - as_bits(splat(0.5F));
+    I32 half = select(splat(113 << 23) > magnitude, subnormal, min(normal, splat(0x7C00)));
+    half = select(magnitude > splat(0x7F800000), (top & splat(0x3FF)) | splat(0x7E00), half);
+    return narrow_u16(half | shift_right<16>(as_bits(a) ^ magnitude));
+}
+
+PESTLE_INLINE void transpose(I32 (&rows)[kLanes]) {
+    for (int i = 0; i < kLanes; ++i) {
+        for (int j = 0; j < i; ++j) {
+            const std::uint32_t below = rows[i].lane[j];
+            rows[i].lane[j] = rows[j].lane[i];
+            rows[j].lane[i] = below;
+        }
+    }
+}
+
+// A header offers 8-bit products in one of three ways, and says which with a macro:
+//   PESTLE_HAS_DOT_U8S8       dot_u8s8, as below
+//   PESTLE_HAS_DOT_S8S8       dot_s8s8, the same with signed `a`
+//   PESTLE_HAS_PAIR_PRODUCTS  the operations in avx2.hpp that are built on vpmaddubsw
+// PESTLE_HAS_DOT_BF16 announces dot_bf16, which is optional.
+#define PESTLE_HAS_DOT_U8S8 1
+
+/// Adds to each lane of `sum` the four products of its unsigned bytes in `a` and signed ones in
+/// `b`.
+PESTLE_INLINE I32 dot_u8s8(I32 sum, I32 a, I32 b) {
+    const auto left = as<std::uint16_t>(a);
+    const auto right = as<std::int16_t>(b);
+    Elements<std::int16_t> even;
+    Elements<std::int16_t> odd;
+    for (int i = 0; i < 2 * kLanes; ++i) {
+        const auto low =
+            static_cast<std::int16_t>(static_cast<std::int16_t>(right.at[i] << 8) >> 8);
+        even.at[i] = static_cast<std::int16_t>((left.at[i] & 0xFF) * low);
+        odd.at[i] = static_cast<std::int16_t>((left.at[i] >> 8) * (right.at[i] >> 8));
+    }
+    const auto add_halves = [](I32 pairs) PESTLE_INLINE_LAMBDA {
+        return shift_right_signed<16>(shift_left<16>(pairs)) + shift_right_signed<16>(pairs);
+    };
+    return sum + add_halves(std::bit_cast<I32>(even)) + add_halves(std::bit_cast<I32>(odd));
+}
+
+#undef PESTLE_LANES
+
+}  // namespace pestle::PESTLE_ISA
+
+// load_first reads `bytes` bytes, up to a whole vector, and zeroes the rest; store_first writes
+// that many. Neither touches the memory beyond.
+#include "simd/partial.hpp"
