@@ -3,7 +3,7 @@ if(MSVC)
   add_compile_options(/W3 /permissive- /utf-8 /Zc:preprocessor)
   add_compile_definitions(_CRT_SECURE_NO_WARNINGS)
 else()
-  add_compile_options(-Wall -Wextra -Wpedantic -Wconversion -Wshadow)
+  add_compile_options(-Wall -Wextra -Wpedantic -Wconversion -Wshadow -Wno-missing-field-initializers)
 endif()
 
 # Fusing a product with a sum would make stored bytes depend on the CPU. MSVC does not by default.

@@ -44,27 +44,31 @@ if(PESTLE_X86)
                          KERNELS gemm/bfloat16_kernels)
 endif()
 
+# Compiles the remaining arguments for one set, as the library `objects`, and adds them to `target`.
+function(pestle_compile_for set objects target)
+  add_library(${objects} OBJECT ${ARGN})
+  target_include_directories(${objects} PRIVATE $<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>)
+  target_compile_definitions(${objects} PRIVATE
+                             PESTLE_ISA=${set} PESTLE_ISA_HEADER="simd/${set}.hpp")
+  target_compile_options(${objects} PRIVATE ${PESTLE_${set}_FLAGS})
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    # GCC 12 warns about the undefined vectors in its own intrinsics (bug 105593).
+    target_compile_options(${objects} PRIVATE -Wno-uninitialized -Wno-maybe-uninitialized)
+    if(WIN32 AND PESTLE_X86)
+      # It also spills vectors with aligned moves to a stack that it cannot align (bug 54412).
+      target_compile_options(${objects} PRIVATE -Wa,-muse-unaligned-vector-move)
+    endif()
+  endif()
+  target_sources(${target} PRIVATE $<TARGET_OBJECTS:${objects}>)
+endfunction()
+
 # Adds every set's kernels to `target`, and writes the list that kernel_table.cpp includes.
 function(pestle_add_kernels target generated)
   set(definitions "")
   set(rows "")
   foreach(set IN LISTS PESTLE_SETS)
-    set(objects pestle_${set})
     list(TRANSFORM PESTLE_${set}_KERNELS APPEND .cpp OUTPUT_VARIABLE sources)
-    add_library(${objects} OBJECT ${sources})
-    target_include_directories(${objects} PRIVATE $<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>)
-    target_compile_definitions(${objects} PRIVATE
-                               PESTLE_ISA=${set} PESTLE_ISA_HEADER="simd/${set}.hpp")
-    target_compile_options(${objects} PRIVATE ${PESTLE_${set}_FLAGS})
-    if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-      # GCC 12 warns about the undefined vectors in its own intrinsics (bug 105593).
-      target_compile_options(${objects} PRIVATE -Wno-uninitialized -Wno-maybe-uninitialized)
-      if(WIN32 AND PESTLE_X86)
-        # It also spills vectors with aligned moves to a stack that it cannot align (bug 54412).
-        target_compile_options(${objects} PRIVATE -Wa,-muse-unaligned-vector-move)
-      endif()
-    endif()
-    target_sources(${target} PRIVATE $<TARGET_OBJECTS:${objects}>)
+    pestle_compile_for(${set} pestle_${set} ${target} ${sources})
 
     list(TRANSFORM PESTLE_${set}_KERNELS REPLACE ".*/" "install_" OUTPUT_VARIABLE installers)
     string(APPEND definitions "namespace ${set} {\n")
