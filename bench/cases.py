@@ -61,7 +61,9 @@ class Result:
     @property
     def peers(self) -> dict[str, float]:
         own = ("Pestle", "arithmetic", "traffic", "empty call")
-        return {name: time for name, time in self.microseconds.items() if name not in own}
+        return {
+            name: time for name, time in self.microseconds.items() if name not in own
+        }
 
     def saturates(self, peer: str) -> bool:
         """Whether a peer's integer sums are wrong, which shows as an error far above Pestle's."""

@@ -21,7 +21,9 @@ class Native:
         self.library.contestant_error.restype = ctypes.c_double
 
     @contextmanager
-    def entered(self, case: Case, names: Iterable[str]) -> Iterator[dict[str, ctypes.c_void_p]]:
+    def entered(
+        self, case: Case, names: Iterable[str]
+    ) -> Iterator[dict[str, ctypes.c_void_p]]:
         """Set up those of the named contestants that do this job."""
         library = self.library
         with ExitStack() as stack:
@@ -30,14 +32,18 @@ class Native:
             stack.callback(library.delete_job, job)
             handles = {}
             for name in names:
-                if handle := ctypes.c_void_p(library.new_contestant(name.encode(), job)):
+                if handle := ctypes.c_void_p(
+                    library.new_contestant(name.encode(), job)
+                ):
                     stack.callback(library.delete_contestant, handle)
                     handles[name] = handle
             yield handles
 
     def runners(self, handles: dict[str, ctypes.c_void_p]) -> dict[str, Runner]:
         run = self.library.run_contestant
-        return {name: functools.partial(run, handle) for name, handle in handles.items()}
+        return {
+            name: functools.partial(run, handle) for name, handle in handles.items()
+        }
 
     def measure(self, case: Case, rounds: int) -> Result:
         tiny = Case(case.interface, case.isa, case.kind, case.threads, False, (1, 1, 1))
@@ -47,5 +53,8 @@ class Native:
         ):
             runners = self.runners({**handles, "empty call": empty["Pestle"]})
             times = race(runners, rounds, case.threads)
-            errors = {name: self.library.contestant_error(one) for name, one in handles.items()}
+            errors = {
+                name: self.library.contestant_error(one)
+                for name, one in handles.items()
+            }
         return Result(case, times, errors)

@@ -1,5 +1,5 @@
-// Two contestants that do only a job's multiplications, or only read its bytes. The slower of them is
-// the bound. Their threads never wait for one another between calls.
+// Two contestants that do only a job's multiplications, or only read its bytes. The slower of them
+// is the bound. Their threads never wait for one another between calls.
 #include <atomic>
 #include <cstdlib>
 #include <map>
@@ -12,7 +12,10 @@
 #include <sys/mman.h>
 #endif
 
-#define PESTLE_DECLARE(set) namespace pestle::set { bench::Probes probes(); }
+#define PESTLE_DECLARE(set) \
+    namespace pestle::set { \
+    bench::Probes probes(); \
+    }
 PESTLE_FOR_EACH_SET(PESTLE_DECLARE)
 
 namespace pestle::bench {
@@ -28,7 +31,8 @@ public:
     void run(Index count) final {
         count_ = count;
         default_executor().run(
-            job_.threads, [](void* self, int worker) { static_cast<Bound*>(self)->work(worker); }, this);
+            job_.threads, [](void* self, int worker) { static_cast<Bound*>(self)->work(worker); },
+            this);
         calls_ += count;
     }
 
@@ -49,7 +53,8 @@ public:
 
 private:
     void work(int /*worker*/) override {
-        probes_.multiply(job_.format, count_ * job_.m * job_.n * job_.k / job_.threads, operands_.data());
+        probes_.multiply(job_.format, count_ * job_.m * job_.n * job_.k / job_.threads,
+                         operands_.data());
     }
 
     Array<float> operands_ = Array<float>(16);
@@ -60,10 +65,14 @@ public:
     explicit Traffic(const LinearJob& job)
         : Bound(job),
           weight_share_(share(job.n * job.k * size_of(dtype_of(job.format)))),
-          other_share_(share(job.is_static ? job.m * (job.k + job.n)
-                                           : job.m * (job.k * (job.format == Format::bfloat16 ? 2 : 4) + job.n * 4))),
+          other_share_(
+              share(job.is_static
+                        ? job.m * (job.k + job.n)
+                        : job.m * (job.k * (job.format == Format::bfloat16 ? 2 : 4) + job.n * 4))),
           worker_bytes_(other_share_ + weight_share_ * static_cast<Index>(job.copies)) {
-        const auto size = static_cast<std::size_t>(worker_bytes_ * job.threads) / kHugePage * kHugePage + kHugePage;
+        const auto size =
+            static_cast<std::size_t>(worker_bytes_ * job.threads) / kHugePage * kHugePage +
+            kHugePage;
         memory_.reset(static_cast<std::byte*>(::operator new(size, std::align_val_t{kHugePage})));
 #ifdef __linux__
         madvise(memory_.get(), size, MADV_HUGEPAGE);
@@ -75,7 +84,9 @@ private:
     static constexpr std::size_t kHugePage = std::size_t{2} << 20;
 
     struct Free {
-        void operator()(std::byte* memory) const { ::operator delete(memory, std::align_val_t{kHugePage}); }
+        void operator()(std::byte* memory) const {
+            ::operator delete(memory, std::align_val_t{kHugePage});
+        }
     };
 
     [[nodiscard]] Index share(Index bytes) const { return bytes / job_.threads / 64 * 64; }
@@ -84,7 +95,9 @@ private:
         const std::byte* own = memory_.get() + worker * worker_bytes_;
         for (Index call = calls_; call < calls_ + count_; ++call) {
             probes_.read(own, other_share_);
-            probes_.read(own + other_share_ + call % static_cast<Index>(job_.copies) * weight_share_, weight_share_);
+            probes_.read(
+                own + other_share_ + call % static_cast<Index>(job_.copies) * weight_share_,
+                weight_share_);
         }
     }
 

@@ -56,7 +56,8 @@ double LinearJob::error(const ConstMatrix& y) const {
         const Index row = sample * 7919 % m;
         const Index column = sample * 104729 % n;
         double exact = bias.data()[column];
-        for (Index i = 0; i < k; ++i) exact += double{x.data()[row * k + i]} * weight.data()[column * k + i];
+        for (Index i = 0; i < k; ++i)
+            exact += double{x.data()[row * k + i]} * weight.data()[column * k + i];
         float actual = 0;
         if (is_static) {
             exact = std::clamp(exact, 0.0, 255.0 * y_scale);

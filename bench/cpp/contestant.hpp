@@ -22,7 +22,9 @@ struct AlignedAllocator {
     AlignedAllocator() = default;
     template <class Other>
     AlignedAllocator(const AlignedAllocator<Other>& /*other*/) {}
-    T* allocate(std::size_t count) { return static_cast<T*>(::operator new(count * sizeof(T), kAlignment)); }
+    T* allocate(std::size_t count) {
+        return static_cast<T*>(::operator new(count * sizeof(T), kAlignment));
+    }
     void deallocate(T* first, std::size_t /*count*/) { ::operator delete(first, kAlignment); }
     bool operator==(const AlignedAllocator&) const = default;
 };

@@ -46,7 +46,10 @@ public:
     explicit FbgemmInt8(const LinearJob& job)
         : Fbgemm(job),
           weights_(job.copies,
-                   [&] { return std::make_unique<Weights>(kTransposed, k_, n_, job.weight_codes.data(), k_); }),
+                   [&] {
+                       return std::make_unique<Weights>(kTransposed, k_, n_,
+                                                        job.weight_codes.data(), k_);
+                   }),
           zero_points_(job.bias.size()),
           sums_(y_.size()),
           buffers_(static_cast<std::size_t>(job.threads)) {
@@ -78,8 +81,10 @@ private:
     using Quantizer = fbgemm::PackAWithQuantRowOffset<std::uint8_t>;
 
     struct Buffers {
-        Array<std::uint8_t> rows = Array<std::uint8_t>(static_cast<std::size_t>(Quantizer::packedBufferSize()));
-        Array<std::int32_t> row_sums = Array<std::int32_t>(static_cast<std::size_t>(Quantizer::rowOffsetBufferSize()));
+        Array<std::uint8_t> rows =
+            Array<std::uint8_t>(static_cast<std::size_t>(Quantizer::packedBufferSize()));
+        Array<std::int32_t> row_sums =
+            Array<std::int32_t>(static_cast<std::size_t>(Quantizer::rowOffsetBufferSize()));
     };
 
     void requantized(Weights& weights, int thread) {
@@ -89,8 +94,9 @@ private:
         const fbgemm::ReQuantizeOutput<false, kPerColumn, float> output(
             nothing, multipliers_.data(), 0, 0, zero_points_.data(), nullptr, column_sums_.data(),
             job_.bias.data(), static_cast<std::uint32_t>(n_), 1, sum_scales_.data());
-        fbgemm::fbgemmPacked(rows, weights, reinterpret_cast<std::uint8_t*>(y_.data()), sums_.data(),
-                             static_cast<std::uint32_t>(n_), output, thread, job_.threads);
+        fbgemm::fbgemmPacked(rows, weights, reinterpret_cast<std::uint8_t*>(y_.data()),
+                             sums_.data(), static_cast<std::uint32_t>(n_), output, thread,
+                             job_.threads);
     }
 
     void dynamic(Weights& weights, fbgemm::TensorQuantizationParams params, int thread) {
@@ -99,8 +105,9 @@ private:
                        params.zero_point, 1, buffers.row_sums.data());
         fbgemm::DoNothing<float, float> nothing;
         const fbgemm::ReQuantizeForFloat<false, kPerColumn> output(
-            nothing, params.scale, job_.weight_scales.data(), params.zero_point, zero_points_.data(),
-            rows.getRowOffsetBuffer(), column_sums_.data(), job_.bias.data(), static_cast<std::uint32_t>(n_));
+            nothing, params.scale, job_.weight_scales.data(), params.zero_point,
+            zero_points_.data(), rows.getRowOffsetBuffer(), column_sums_.data(), job_.bias.data(),
+            static_cast<std::uint32_t>(n_));
         fbgemm::fbgemmPacked(rows, weights, y_.data(), reinterpret_cast<std::int32_t*>(y_.data()),
                              static_cast<std::uint32_t>(n_), output, thread, job_.threads);
     }
@@ -116,7 +123,8 @@ class FbgemmFloat16 final : public Fbgemm {
 public:
     explicit FbgemmFloat16(const LinearJob& job)
         : Fbgemm(job), unbiased_(job), weights_(job.copies, [&] {
-              return std::make_unique<fbgemm::PackedGemmMatrixFP16>(kTransposed, k_, n_, 1.0F, job.weight.data());
+              return std::make_unique<fbgemm::PackedGemmMatrixFP16>(kTransposed, k_, n_, 1.0F,
+                                                                    job.weight.data());
           }) {
         std::ranges::fill(unbiased_.bias, 0.0F);
     }
@@ -125,7 +133,8 @@ public:
         while (count-- > 0) {
             const auto& weights = *weights_.next();
             on_threads([&](int thread) {
-                fbgemm::cblas_gemm_compute(kPlain, m_, job_.x.data(), weights, 0, y_.data(), thread, job_.threads);
+                fbgemm::cblas_gemm_compute(kPlain, m_, job_.x.data(), weights, 0, y_.data(), thread,
+                                           job_.threads);
             });
         }
     }

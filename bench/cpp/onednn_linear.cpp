@@ -32,14 +32,15 @@ public:
         if (!plan || std::string_view(plan.impl_info_str()).starts_with("ref")) return;
 
         primitive_ = dnnl::matmul(plan);
-        add(DNNL_ARG_SRC, job.is_static ? wrap(x, job.x_codes.data())
-                                        : copy(wrap({x.get_dims(), Type::f32, Tag::ab}, job.x.data()), x));
+        add(DNNL_ARG_SRC, job.is_static
+                              ? wrap(x, job.x_codes.data())
+                              : copy(wrap({x.get_dims(), Type::f32, Tag::ab}, job.x.data()), x));
         add(DNNL_ARG_BIAS, wrap(bias, job.bias.data()));
         add(DNNL_ARG_DST, wrap(y, y_.data()));
         add(DNNL_ARG_SCRATCHPAD, {plan.scratchpad_desc(), engine_});
-        const dnnl::memory given = job.is_static
-                                       ? wrap({weight.get_dims(), Type::s8, Tag::ba}, job.weight_codes.data())
-                                       : wrap({weight.get_dims(), Type::f32, Tag::ba}, job.weight.data());
+        const dnnl::memory given =
+            job.is_static ? wrap({weight.get_dims(), Type::s8, Tag::ba}, job.weight_codes.data())
+                          : wrap({weight.get_dims(), Type::f32, Tag::ba}, job.weight.data());
         weights_ = {job.copies, [&] { return copy(given, plan.weights_desc()); }};
         arguments_.push_back({DNNL_ARG_WEIGHTS, nullptr});
     }
@@ -50,13 +51,14 @@ public:
         // The C call skips the C++ wrapper's hash map.
         while (count-- > 0) {
             arguments_.back().memory = weights_.next().get();
-            dnnl_primitive_execute(primitive_.get(), stream_.get(), static_cast<int>(arguments_.size()),
-                                   arguments_.data());
+            dnnl_primitive_execute(primitive_.get(), stream_.get(),
+                                   static_cast<int>(arguments_.size()), arguments_.data());
         }
     }
 
     [[nodiscard]] double error() const override {
-        return job_.error({y_.data(), job_.is_static ? DType::uint8 : DType::float32, job_.m, job_.n});
+        return job_.error(
+            {y_.data(), job_.is_static ? DType::uint8 : DType::float32, job_.m, job_.n});
     }
 
 private:
@@ -91,7 +93,8 @@ private:
 };
 
 const bool entered = enter("oneDNN", [](const LinearJob& job) -> std::unique_ptr<Contestant> {
-    if (!job.is_static && (job.format == Format::int8 || job.format == Format::float16)) return nullptr;
+    if (!job.is_static && (job.format == Format::int8 || job.format == Format::float16))
+        return nullptr;
     auto contestant = std::make_unique<OneDnn>(job);
     return contestant->has_kernel() ? std::move(contestant) : nullptr;
 });

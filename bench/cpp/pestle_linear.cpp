@@ -9,14 +9,18 @@ public:
         : job_(job),
           weights_(job.copies,
                    [&] {
-                       return job.is_static ? PackedWeights::from_codes({job.weight_codes.data(), job.n, job.k},
-                                                                        {job.weight_scales.data()})
-                                            : PackedWeights({job.weight.data(), job.n, job.k}, job.format);
+                       return job.is_static
+                                  ? PackedWeights::from_codes(
+                                        {job.weight_codes.data(), job.n, job.k},
+                                        {job.weight_scales.data()})
+                                  : PackedWeights({job.weight.data(), job.n, job.k}, job.format);
                    }),
           output_(static_cast<std::size_t>(job.m * job.n)),
           x_(job.x.data(), job.m, job.k),
           y_(output_.data(), job.is_static ? DType::uint8 : DType::float32, job.m, job.n),
-          options_{.bias = {job.bias.data(), 1, job.n}, .input = {job.x_scale}, .output = {job.y_scale}} {
+          options_{.bias = {job.bias.data(), 1, job.n},
+                   .input = {job.x_scale},
+                   .output = {job.y_scale}} {
         if (job.is_static) x_ = {job.x_codes.data(), job.m, job.k};
         if (job.format == Format::bfloat16) {
             halves_.resize(job.x.size());

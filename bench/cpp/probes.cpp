@@ -10,7 +10,8 @@ constexpr int kSums = kRegisters >= 32 ? 24 : kRegisters >= 16 ? 12 : 2;
 
 /// `step(sum, a, b)` does `depth` multiply-adds in each lane.
 template <class Step>
-PESTLE_INLINE std::int32_t repeat(Index count, Index depth, const void* operands, const Step& step) {
+PESTLE_INLINE std::int32_t repeat(Index count, Index depth, const void* operands,
+                                  const Step& step) {
     I32 a = load_i32(operands);
     const I32 b = a ^ splat(kSignBit);
     I32 sums[kSums];
@@ -24,16 +25,17 @@ PESTLE_INLINE std::int32_t repeat(Index count, Index depth, const void* operands
 
 std::int32_t multiply(Format format, Index count, const void* operands) {
     if (format == Format::int8) {
-        return repeat(count, 4, operands, [](I32 sum, [[maybe_unused]] I32 a, I32 b) PESTLE_INLINE_LAMBDA {
+        return repeat(count, 4, operands,
+                      [](I32 sum, [[maybe_unused]] I32 a, I32 b) PESTLE_INLINE_LAMBDA {
 #if defined(PESTLE_HAS_DOT_U8S8)
-            return dot_u8s8(sum, a, b);
+                          return dot_u8s8(sum, a, b);
 #elif defined(PESTLE_HAS_DOT_S8S8)
             return dot_s8s8(sum, a, b);
 #else
             // The sequence that saturates. Its product depends on the sum, or it would be done once.
             return dot_small_u8s8(sum, sum, b);
 #endif
-        });
+                      });
     }
 #ifdef PESTLE_HAS_DOT_BF16
     if (format == Format::bfloat16) {
@@ -53,7 +55,9 @@ std::int32_t read(const std::byte* first, Index bytes) {
     const Index length = bytes / kCacheLine / kStreams * kCacheLine;
     I32 seen[kStreams] = {};
     for (Index at = 0; at < length; at += kVectorBytes) {
-        unroll<kStreams>([&](int i) PESTLE_INLINE_LAMBDA { seen[i] = seen[i] ^ load_i32(first + i * length + at); });
+        unroll<kStreams>([&](int i) PESTLE_INLINE_LAMBDA {
+            seen[i] = seen[i] ^ load_i32(first + i * length + at);
+        });
     }
     return first_lane(sum_of_lanes(seen[0] ^ seen[1] ^ seen[2] ^ seen[3]));
 }

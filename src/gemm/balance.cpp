@@ -32,17 +32,17 @@ Team team_for(const ConstMatrix& weight, Executor* executor) {
     return {executor, kNsPerWeight * static_cast<double>(weight.rows * weight.cols)};
 }
 
-/// One worker's view of a panel's worth of weight rows as float32.
+/// One worker's view of a group of weight rows as float32.
 class RowReader {
 public:
     static Index bytes(const ConstMatrix& weight) {
         const bool in_place = has_dense_rows(weight, DType::float32);
-        return round_up(4 * weight.cols * (in_place ? 1 : 1 + kPanelColumns), kCacheLine);
+        return round_up(4 * weight.cols * (in_place ? 1 : 1 + kGroupColumns), kCacheLine);
     }
 
     RowReader(const KernelTable& table, const ConstMatrix& weight, Index first, float* memory)
         : kernels_(table.gemm),
-          rows_(weight.block(first, 0, lesser(kPanelColumns, weight.rows - first), weight.cols)),
+          rows_(weight.block(first, 0, lesser(kGroupColumns, weight.rows - first), weight.cols)),
           balanced_(memory) {
         if (has_dense_rows(rows_, DType::float32)) return;
         const Matrix copy(memory + weight.cols, rows_.rows, rows_.cols);
@@ -76,7 +76,7 @@ template <class Prepare>
 std::vector<ColumnStatistics> survey(const KernelTable& table, const ConstMatrix& weight,
                                      Executor* executor, const Prepare& prepare) {
     // The shape alone fixes the chunks, so that the thread count cannot change a sum.
-    const Index chunk_rows = round_up(greater(ceil_div(weight.rows, 32), 128), kPanelColumns);
+    const Index chunk_rows = round_up(greater(ceil_div(weight.rows, 32), 128), kGroupColumns);
     const Index chunks = ceil_div(weight.rows, chunk_rows);
     const Index pitch = round_up(weight.cols, kCacheLine);
     std::vector<float> tallies(static_cast<std::size_t>(3 * pitch * chunks));
@@ -90,7 +90,7 @@ std::vector<ColumnStatistics> survey(const KernelTable& table, const ConstMatrix
     const Scratch memory(team.size() * reader_bytes);
     team.for_each(chunks, [&](Index chunk, int worker) {
         const Index end = lesser(weight.rows, (chunk + 1) * chunk_rows);
-        for (Index first = chunk * chunk_rows; first < end; first += kPanelColumns) {
+        for (Index first = chunk * chunk_rows; first < end; first += kGroupColumns) {
             RowReader reader(table, weight, first, memory.as<float>(worker * reader_bytes));
             for (Index row = 0; row < reader.size(); ++row) {
                 const float factor = prepare(reader, row, static_cast<std::size_t>(first + row));
@@ -184,10 +184,10 @@ void quantize_weights(const KernelTable& table, const ConstMatrix& weight, Layou
     const Team team = team_for(weight, executor);
     Arrangement each;
     const Index reader_offset = each.add(RowReader::bytes(weight));
-    const Index codes_offset = each.add(kPanelColumns * inputs);
+    const Index codes_offset = each.add(kGroupColumns * inputs);
     const Scratch memory(team.size() * each.size());
-    team.for_each(packed.panels, [&](Index panel, int worker) {
-        const Index first = panel * kPanelColumns;
+    team.for_each(ceil_div(weight.rows, kGroupColumns), [&](Index group, int worker) {
+        const Index first = group * kGroupColumns;
         RowReader reader(table, weight, first,
                          memory.as<float>(worker * each.size() + reader_offset));
         const Matrix codes(memory.as<std::int8_t>(worker * each.size() + codes_offset),

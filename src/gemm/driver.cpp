@@ -36,7 +36,7 @@ double estimate_ns(const KernelTable& table, const Layout& weights, Index rows) 
     constexpr double kBytesPerNs = 150;
     constexpr double kNsPerElement = 0.05;
     const Product& product = table.gemm.products[static_cast<int>(weights.format)];
-    const auto units = static_cast<double>(weights.padded_outputs() * weights.steps);
+    const auto units = static_cast<double>(weights.padded_outputs * weights.steps);
     const double per_row = units / (kProductsPerNs * product.lanes) +
                            kNsPerElement * static_cast<double>(weights.inputs + weights.outputs);
     return static_cast<double>(rows) * per_row + static_cast<double>(weights.size) / kBytesPerNs;
@@ -69,7 +69,10 @@ GemmPlan::GemmPlan(const Gemm& gemm, int workers)
 
 bool GemmPlan::work(const Gemm& gemm, Claims& claims, std::byte* memory) const {
     StripRunner runner(gemm, memory + runner_offset_, block_rows_, strip_columns_, carry_columns_);
+    for (Index slot = 0; slot < staging_offset_; slot += input_.block_bytes())
+        input_.start(gemm, memory + slot);
     Index prepared_row = -1;
+
     for (Index task = claims.next(); task >= 0; task = claims.next()) {
         Index row = task * block_rows_;
         Index begin = 0;

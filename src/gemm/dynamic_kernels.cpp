@@ -5,6 +5,7 @@
 // the row is dealt into kClasses classes by position, whatever the vector width, so every CPU
 // decides alike.
 #include <cfloat>
+#include <type_traits>
 
 #include "quantize/code_writer.hpp"
 #include "runtime/kernel_table.hpp"
@@ -44,9 +45,10 @@ struct Span {
     float above;
 };
 
-struct Survey {
-    Span span;   ///< Not finite if the row is not.
-    float bulk;  ///< If not negative, the magnitude beyond which values are outliers.
+/// The greatest magnitudes above and below zero in each class, as bits, for a batch of rows.
+struct Peaks {
+    I32 above[kClassVectors][kLanes];
+    I32 below[kClassVectors][kLanes];
 };
 
 PESTLE_INLINE int count_bits(std::uint32_t bits) {
@@ -64,7 +66,11 @@ PESTLE_INLINE int count_above(const I32 (&peaks)[kClassVectors], I32 level) {
 }
 
 /// The least peak that at most half of the classes exceed.
-PESTLE_INLINE float median_peak(const I32 (&peaks)[kClassVectors]) {
+PESTLE_INLINE float median_peak(const Peaks& batch, Index slot) {
+    I32 peaks[kClassVectors];
+    unroll<kClassVectors>([&](int j) PESTLE_INLINE_LAMBDA {
+        peaks[j] = max(batch.above[j][slot], batch.below[j][slot]);
+    });
     std::int32_t each[kClasses];
     unroll<kClassVectors>([&](Index j)
                               PESTLE_INLINE_LAMBDA { store(each + j * kLanes, peaks[j]); });
@@ -77,45 +83,80 @@ PESTLE_INLINE float median_peak(const I32 (&peaks)[kClassVectors]) {
 }
 
 template <bool kScaled>
-PESTLE_INLINE Survey survey(const Row<kScaled>& row) {
+PESTLE_INLINE void survey(const Row<kScaled>& row, Peaks& peaks, Index slot) {
     // On a float's bits, the signed maximum finds the greatest positive value and the unsigned one
-    // the most negative. Unlike float comparisons, both keep a NaN. Two sets halve the latency.
-    I32 positive[2 * kClassVectors];
-    I32 negative[2 * kClassVectors];
-    unroll<2 * kClassVectors>([&](int j) PESTLE_INLINE_LAMBDA {
+    // the most negative. Unlike float comparisons, both keep a NaN.
+    I32 positive[kClassVectors];
+    I32 negative[kClassVectors];
+    unroll<kClassVectors>([&](int j) PESTLE_INLINE_LAMBDA {
         positive[j] = splat(0);
         negative[j] = splat(kSignBit);
     });
-    const auto take = [&](int j, F32 value) PESTLE_INLINE_LAMBDA {
-        positive[j] = max(positive[j], as_bits(value));
-        negative[j] = max_unsigned(negative[j], as_bits(value));
+    const auto take = [&](int j, I32 up, I32 down) PESTLE_INLINE_LAMBDA {
+        positive[j] = max(positive[j], up);
+        negative[j] = max_unsigned(negative[j], down);
     };
     Index k = 0;
-    for (; k + Index{2} * kClasses <= row.count; k += Index{2} * kClasses) {
-        unroll<2 * kClassVectors>(
-            [&](int j) PESTLE_INLINE_LAMBDA { take(j, row.load(k + Index{j} * kLanes, Whole{})); });
+    for (; k + Index{4} * kClasses <= row.count; k += Index{4} * kClasses) {
+        unroll<kClassVectors>([&](int j) PESTLE_INLINE_LAMBDA {
+            I32 v[4];
+            unroll<4>([&](Index i) PESTLE_INLINE_LAMBDA {
+                v[i] = as_bits(row.load(k + i * kClasses + Index{j} * kLanes, Whole{}));
+            });
+            take(j, max(max(v[0], v[1]), max(v[2], v[3])),
+                 max_unsigned(max_unsigned(v[0], v[1]), max_unsigned(v[2], v[3])));
+        });
     }
-    unroll<2 * kClassVectors>([&](int j) PESTLE_INLINE_LAMBDA {
-        const Index first = k + Index{j} * kLanes;
-        if (first < row.count) take(j, row.load(first, lesser(kLanes, row.count - first)));
+    for_each_vector<kClasses>(k, row.count, [&](Index first, auto count) PESTLE_INLINE_LAMBDA {
+        unroll<kClassVectors>([&](int j) PESTLE_INLINE_LAMBDA {
+            const Index skipped = Index{j} * kLanes;
+            I32 value = splat(0);
+            if constexpr (std::is_same_v<decltype(count), Whole>) {
+                value = as_bits(row.load(first + skipped, count));
+            } else if (count > skipped) {
+                value = as_bits(row.load(first + skipped, lesser(kLanes, count - skipped)));
+            }
+            take(j, value, value);
+        });
     });
+    unroll<kClassVectors>([&](int j) PESTLE_INLINE_LAMBDA {
+        peaks.above[j][slot] = positive[j];
+        peaks.below[j][slot] = negative[j] ^ splat(kSignBit);
+    });
+}
 
-    I32 peaks[kClassVectors];
+/// The spans of a batch, with one row in each lane. They are not finite if the row is not.
+struct Spans {
+    float below[kLanes];
+    float above[kLanes];
+    std::uint32_t lopsided;  ///< A bit for each row that has few classes near its peak.
+};
+
+PESTLE_INLINE Spans find_spans(Peaks peaks) {
     I32 above = splat(0);
     I32 below = splat(0);
-    unroll<kClassVectors>([&](int j) PESTLE_INLINE_LAMBDA {
-        const I32 up = max(positive[j], positive[j + kClassVectors]);
-        const I32 down = max_unsigned(negative[j], negative[j + kClassVectors]) ^ splat(kSignBit);
-        peaks[j] = max(up, down);
-        above = max(above, up);
-        below = max(below, down);
-    });
-    above = max_of_lanes(above);
-    below = max_of_lanes(below);
+    for (int j = 0; j < kClassVectors; ++j) {
+        transpose(peaks.above[j]);
+        transpose(peaks.below[j]);
+        unroll<kLanes>([&](int i) PESTLE_INLINE_LAMBDA {
+            above = max(above, peaks.above[j][i]);
+            below = max(below, peaks.below[j][i]);
+        });
+    }
     const I32 level = as_bits(as_float(max(above, below)) * splat(1 / kSplitRatio));
-    const bool split = row.count >= kShortestSplitRow && count_above(peaks, level) <= kClasses / 2;
-    return {{first_lane(as_float(below)), first_lane(as_float(above))},
-            split ? kBulkRatio * median_peak(peaks) : -1};
+    I32 high_classes = splat(0);
+    unroll<kClasses>([&](int n) PESTLE_INLINE_LAMBDA {
+        const I32 peak =
+            max(peaks.above[n / kLanes][n % kLanes], peaks.below[n / kLanes][n % kLanes]);
+        high_classes = high_classes + shift_right<31>(level - peak);
+    });
+    const I32 peak = max(above, below);
+    Spans spans;
+    store(spans.below, below);
+    store(spans.above, above);
+    spans.lopsided = lanes_of(splat(kClasses / 2 + 1) > high_classes) & lanes_of(peak > splat(0)) &
+                     lanes_of(splat(kInfinityBits) > peak);
+    return spans;
 }
 
 /// Lists what lies outside `span`, and returns how many there are, or 0 if they are too many.
@@ -153,57 +194,99 @@ PESTLE_INLINE float dot_product(const std::byte* values, const float* other, Ind
     return first_lane(sum_of_lanes((sums[0] + sums[1]) + (sums[2] + sums[3])));
 }
 
+/// Narrows a lopsided row's span to its bulk, if few values lie outside. Returns their number.
+template <bool kScaled>
+PESTLE_INLINE std::int32_t split(const Row<kScaled>& row, const Peaks& peaks, Index slot,
+                                 Spans& spans, Outlier* outliers) {
+    const float bulk = kBulkRatio * median_peak(peaks, slot);
+    const Span inner{spans.below[slot] < bulk ? spans.below[slot] : bulk,
+                     spans.above[slot] < bulk ? spans.above[slot] : bulk};
+    const std::int32_t found = list_outliers(row, inner, outliers);
+    if (found > 0) {
+        spans.below[slot] = inner.below;
+        spans.above[slot] = inner.above;
+    }
+    return found;
+}
+
+/// The quantization of a batch, with one row in each lane.
+struct Params {
+    float scales[kLanes];
+    float inverses[kLanes];
+    std::int32_t zero_points[kLanes];
+};
+
+PESTLE_INLINE Params choose_params(const Spans& spans) {
+    const F32 below = load_f32(spans.below);
+    const F32 step = below * splat(1.0F / 255) + load_f32(spans.above) * splat(1.0F / 255);
+    // The least normal float keeps the inverse finite. `step * 0` is 0 for a row of zeros, whose
+    // products then stay clear of slow subnormals, and NaN for a row that is not finite.
+    const F32 scale = max(step, splat(FLT_MIN));
+    const F32 inverse = splat(1.0F) / scale;
+    const I32 size = magnitude_bits(step);
+    const I32 special = as_bits(step * splat(0.0F));
+    Params params;
+    store(params.scales, select(size > splat(kInfinityBits - 1), special,
+                                select(size > splat(0), as_bits(scale), special)));
+    store(params.inverses, inverse);
+    store(params.zero_points, round_to_int(below * inverse) & splat(0xFF));
+    return params;
+}
+
 template <bool kScaled>
 PESTLE_INLINE bool quantize_rows_as(const FloatRows job) {
-    // Rows are surveyed a few at a time, so that the latency of one's reductions and divisions
-    // overlaps the next one's loads.
-    constexpr Index kBatch = 4;
+    // A batch shares its reductions and divisions, and should still be in cache for its second
+    // pass.
+    constexpr Index kBatchValues = 8192;
+    Index batch = kLanes;
+    while (batch > 4 && batch * job.count > kBatchValues) batch /= 2;
     const auto row_at = [&](Index i) PESTLE_INLINE_LAMBDA {
         return Row<kScaled>{job.source + i * job.source_stride, job.input_scales, job.count};
     };
     bool any_outliers = false;
-    for (Index first = 0; first < job.rows; first += kBatch) {
-        const Index last = lesser(first + kBatch, job.rows);
-        Span spans[kBatch];
-        float inverses[kBatch];
-        for (Index i = first; i < last; ++i) {
-            const Row<kScaled> row = row_at(i);
-            auto [span, bulk] = survey(row);
-            RowTerms terms{};
+    for (Index first = 0; first < job.rows; first += batch) {
+        const Index rows = lesser(batch, job.rows - first);
+        RowTerms* terms = job.terms + first;
+        Peaks peaks;
+        for (Index i = 0; i < rows; ++i) {
+            const Row<kScaled> row = row_at(first + i);
+            survey(row, peaks, i);
+            terms[i] = {};
             if (job.common != nullptr)
-                terms.projection = dot_product(row.values, job.common, row.count);
-            const bool is_finite = span.below <= FLT_MAX && span.above <= FLT_MAX;
-            if (is_finite && bulk >= 0) {
-                const Span inner{span.below < bulk ? span.below : bulk,
-                                 span.above < bulk ? span.above : bulk};
-                terms.outliers = list_outliers(row, inner, job.outliers + i * kMaxOutliers);
-                if (terms.outliers > 0) span = inner;
-                any_outliers |= terms.outliers > 0;
-            }
-            // Adding the least normal float keeps the inverse of a row of zeros finite.
-            const float scale = span.below * (1.0F / 255) + span.above * (1.0F / 255);
-            const float inverse = 1 / (scale + FLT_MIN);
-            terms.scale = is_finite ? (scale > 0 ? scale + FLT_MIN : 0) : scale * 0;
-            terms.zero_point =
-                is_finite ? static_cast<std::int32_t>(span.below * inverse + 0.5F) : 0;
-            job.terms[i] = terms;
-            spans[i - first] = span;
-            inverses[i - first] = inverse;
+                terms[i].projection = dot_product(row.values, job.common, row.count);
         }
-        for (Index i = first; i < last; ++i) {
-            const Row<kScaled> row = row_at(i);
-            const F32 inverse = splat(inverses[i - first]);
-            const auto write = [&](const auto& value) PESTLE_INLINE_LAMBDA {
-                write_codes(job.target + i * job.target_stride, row.count, job.terms[i].zero_point,
-                            splat(0), [&](Index k, auto lanes) PESTLE_INLINE_LAMBDA {
-                                return round_to_int(value(row.load(k, lanes)) * inverse);
+        for (Index i = rows; i < kLanes; ++i) {
+            unroll<kClassVectors>([&](int j) PESTLE_INLINE_LAMBDA {
+                peaks.above[j][i] = peaks.below[j][i] = splat(0);
+            });
+        }
+
+        Spans spans = find_spans(peaks);
+        for (Index i = 0; job.count >= kShortestSplitRow && (spans.lopsided >> i) != 0; ++i) {
+            if (((spans.lopsided >> i) & 1) == 0) continue;
+            terms[i].outliers = split(row_at(first + i), peaks, i, spans,
+                                      job.outliers + (first + i) * kMaxOutliers);
+            any_outliers |= terms[i].outliers > 0;
+        }
+
+        const Params params = choose_params(spans);
+        for (Index i = 0; i < rows; ++i) {
+            const Row<kScaled> row = row_at(first + i);
+            const F32 inverse = splat(params.inverses[i]);
+            terms[i].scale = params.scales[i];
+            terms[i].zero_point = params.zero_points[i];
+            const auto write = [&](const auto& clip) PESTLE_INLINE_LAMBDA {
+                write_codes(job.target + (first + i) * job.target_stride, row.count,
+                            params.zero_points[i], splat(0),
+                            [&](Index k, auto lanes) PESTLE_INLINE_LAMBDA {
+                                return round_to_int(clip(row.load(k, lanes)) * inverse);
                             });
             };
-            if (job.terms[i].outliers == 0) {
+            if (terms[i].outliers == 0) {
                 write([](F32 value) PESTLE_INLINE_LAMBDA { return value; });
             } else {
-                const F32 low = splat(-spans[i - first].below);
-                const F32 high = splat(spans[i - first].above);
+                const F32 low = splat(-spans.below[i]);
+                const F32 high = splat(spans.above[i]);
                 write([&](F32 value) PESTLE_INLINE_LAMBDA { return max(min(value, high), low); });
             }
         }

@@ -14,11 +14,12 @@ struct Gemm {
     const Layout& weights;
     const Matrix& y;
     const LinearOptions& options;
-    /// Whether `x` is 8-bit and the sum over all of K, with an int32 bias, is sure to fit int32.
-    bool sums_fit = false;
+    /// For 8-bit `x`, a bound on the magnitude of a sum over all of K with its int32 bias.
+    Index largest_sum = INT64_MAX;
     /// Replaces `options.input.zero_point`, for int32 output.
     const std::int32_t* row_zero_points = nullptr;
 
+    [[nodiscard]] bool sums_fit() const { return largest_sum <= INT32_MAX; }
     [[nodiscard]] const Product& product() const {
         return table.gemm.products[static_cast<int>(weights.format)];
     }

@@ -26,6 +26,16 @@ DType staged_dtype(const Gemm& gemm) {
     return gemm.weights.format == Format::bfloat16 ? DType::bfloat16 : DType::float32;
 }
 
+/// Writes the terms of 8-bit rows, with the zero points that they have as uint8.
+void describe_codes(const Gemm& gemm, Index row, Index rows, RowTerms* terms) {
+    const std::int32_t shift = gemm.x.dtype == DType::int8 ? 128 : 0;
+    const auto [scale, shared] = gemm.options.input;
+    const std::int32_t* own = gemm.row_zero_points;
+    for (Index i = 0; i < rows; ++i) {
+        terms[i] = {.scale = scale, .zero_point = (own != nullptr ? own[row + i] : shared) + shift};
+    }
+}
+
 }  // namespace
 
 /// A few rows of one block, and where their results go.
@@ -38,7 +48,7 @@ struct InputPlan::Part {
     std::byte* staging;
 };
 
-InputPlan::InputPlan(const Gemm& gemm, Index rows) {
+InputPlan::InputPlan(const Gemm& gemm, Index rows) : rows_(rows) {
     const Layout& weights = gemm.weights;
     const DType row_dtype = gemm.product().row_dtype;
     const DType staged = staged_dtype(gemm);
@@ -103,6 +113,11 @@ void InputPlan::recode(const Gemm& gemm, const Part& part) const {
                               part.target, stride_, part.terms});
 }
 
+void InputPlan::start(const Gemm& gemm, std::byte* memory) const {
+    if (in_place_ && is_code(gemm.x.dtype))
+        describe_codes(gemm, 0, rows_, reinterpret_cast<RowTerms*>(memory + terms_offset_));
+}
+
 const InputRows& InputPlan::prepare(const Gemm& gemm, Index row, Index rows,
                                     const Layout::Block& block, std::byte* memory,
                                     std::byte* staging) const {
@@ -110,14 +125,8 @@ const InputRows& InputPlan::prepare(const Gemm& gemm, Index row, Index rows,
     auto* terms = reinterpret_cast<RowTerms*>(memory + terms_offset_);
     auto* outliers = reinterpret_cast<Outlier*>(memory + outliers_offset_);
     InputRows& result = *new (memory) InputRows{memory + rows_offset_, stride_, terms, nullptr};
-    if (is_code(x.dtype)) {
-        const std::int32_t shift = x.dtype == DType::int8 ? 128 : 0;
-        const auto [scale, zero_point] = gemm.options.input;
-        for (Index i = 0; i < rows; ++i) {
-            const auto* own = gemm.row_zero_points;
-            terms[i] = {scale, (own != nullptr ? own[row + i] : zero_point) + shift, 0, 0, 0, 0};
-        }
-    }
+    if (is_code(x.dtype) && (!in_place_ || gemm.row_zero_points != nullptr))
+        describe_codes(gemm, row, rows, terms);
     if (in_place_) {
         result.first = x.at(row, block.first);
         result.stride = x.row_stride * size_of(x.dtype);

@@ -27,6 +27,9 @@ public:
     [[nodiscard]] Index block_bytes() const { return block_bytes_; }
     [[nodiscard]] Index staging_bytes() const { return staging_bytes_; }
 
+    /// Readies the memory of one block for any number of calls of `prepare`.
+    void start(const Gemm& gemm, std::byte* memory) const;
+
     /// Prepares `rows` rows from `row` on. The result lives in `memory`, at its start.
     const InputRows& prepare(const Gemm& gemm, Index row, Index rows, const Layout::Block& block,
                              std::byte* memory, std::byte* staging) const;
@@ -38,6 +41,7 @@ private:
     [[nodiscard]] bool quantize_floats(const Gemm& gemm, const Part& part) const;
     void recode(const Gemm& gemm, const Part& part) const;
 
+    Index rows_;
     bool in_place_;
     bool recodes_;  ///< Whether uint8 codes have to pass through `pack_rows`.
     Index stride_;

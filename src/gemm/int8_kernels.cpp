@@ -4,7 +4,7 @@
 //     sum((a - za) * (b - zb)) = sum(a * b) - za * sum(b) - zb * sum(a - za).
 // Sums start at the last two terms. They may wrap on the way, and are exact if the result fits.
 #include "gemm/int8_dot.hpp"
-#include "quantize/code_writer.hpp"
+
 #include "runtime/kernel_table.hpp"
 
 namespace pestle::PESTLE_ISA {
@@ -15,22 +15,20 @@ struct IntegerStart {
     template <int kRows, int kVectors>
     PESTLE_INLINE static void start(const Strip& strip, Index row, I32 (&sums)[kRows][kVectors]) {
         const RowTerms* rows = strip.row_terms + row;
-        const ColumnTerms& columns = strip.column_terms;
-        for_each_sum<kRows, kVectors>([&](int i, Index j) PESTLE_INLINE_LAMBDA {
-            sums[i][j] = splat(rows[kSharedZeroPoint ? 0 : i].zero_point) *
-                         load_i32(columns.negated_sums + j * kLanes);
-            if constexpr (Int8Dot::kHasOffsets) sums[i][j] = sums[i][j] + splat(rows[i].offset);
-        });
-        if (columns.zero_points != nullptr) {
+        const auto start_at = [&](const auto& value) PESTLE_INLINE_LAMBDA {
             for_each_sum<kRows, kVectors>([&](int i, Index j) PESTLE_INLINE_LAMBDA {
-                const I32 zero_points = load_i32(columns.zero_points + j * kLanes);
-                sums[i][j] = sums[i][j] + splat(rows[i].negated_sum) * zero_points;
+                sums[i][j] = value(i, j * kLanes);
+                if constexpr (Int8Dot::kHasOffsets) sums[i][j] = sums[i][j] + splat(rows[i].offset);
             });
-        }
-        if (strip.start.first != nullptr) {
-            for_each_sum<kRows, kVectors>([&](int i, Index j) PESTLE_INLINE_LAMBDA {
-                const std::int32_t* line = strip.start.first + (row + i) * strip.start.stride;
-                sums[i][j] = sums[i][j] + load_i32(line + j * kLanes);
+        };
+        if (strip.start != nullptr) {
+            start_at([&](Index i, Index column) PESTLE_INLINE_LAMBDA {
+                return load_i32(strip.start + (row + i) * kPanelColumns + column);
+            });
+        } else {
+            start_at([&](Index i, Index column) PESTLE_INLINE_LAMBDA {
+                return splat(rows[kSharedZeroPoint ? 0 : i].zero_point) *
+                       load_i32(strip.column_terms.negated_sums + column);
             });
         }
     }
@@ -38,7 +36,6 @@ struct IntegerStart {
 
 struct ScaledEnds : IntegerStart<false> {
     static constexpr TileOutput kOutput = TileOutput::floats;
-    static constexpr Index kOutputSize = 4;
 
     template <int kRows, int kVectors>
     PESTLE_INLINE static void finish(const Strip& strip, Index row,
@@ -53,9 +50,8 @@ struct ScaledEnds : IntegerStart<false> {
     }
 };
 
-struct SumEnds : IntegerStart<false> {
+struct SumEnds : IntegerStart<true> {
     static constexpr TileOutput kOutput = TileOutput::sums;
-    static constexpr Index kOutputSize = 4;
 
     template <int kRows, int kVectors>
     PESTLE_INLINE static void finish(const Strip& strip, Index row,
@@ -68,36 +64,63 @@ struct SumEnds : IntegerStart<false> {
     }
 };
 
+/// Brings quarter number `quarter` of a vector, and the next one if it is even, to the front.
+PESTLE_INLINE I32 quarter_down(I32 value, int quarter) {
+    if (quarter >= 2) value = swap_lanes<kLanes / 2>(value);
+    return quarter % 2 != 0 ? swap_lanes<kLanes / 4>(value) : value;
+}
+
+/// Writes `bytes` bytes, which are usually all `kBytes`.
+template <int kBytes>
+PESTLE_INLINE void store_up_to(std::byte* target, I32 value, Index bytes) {
+    if (bytes == kBytes) return store_bytes<kBytes>(target, value);
+    store_first(target, value, bytes);
+}
+
 struct RequantizedEnds : IntegerStart<true> {
     static constexpr TileOutput kOutput = TileOutput::requantized;
-    static constexpr Index kOutputSize = 1;
 
     template <int kRows, int kVectors>
     PESTLE_INLINE static void finish(const Strip& strip, Index row,
                                      const I32 (&sums)[kRows][kVectors]) {
+        // Four vectors of sums make one of codes, which in a narrow tile holds several rows.
+        constexpr int kRowsAtOnce = kVectors <= 2 ? 4 / kVectors : 1;
         constexpr int kPacked = (kVectors + 3) / 4;
-        const float* scales = strip.column_terms.scales;
-        const float* addend = strip.addend.first;
-        const I32 offset = pack_offset(strip.out_zero_point);
-        const I32 floor = splat(strip.relu ? strip.out_zero_point : 0) * splat(0x01010101);
-        const I32 flip = splat(strip.out_signed ? kByteSigns : 0);
+        F32 scales[kVectors];
+        F32 addend[kVectors];
+        unroll<kVectors>([&](Index j) PESTLE_INLINE_LAMBDA {
+            scales[j] = load_f32(strip.column_terms.scales + j * kLanes);
+            addend[j] = load_f32(strip.addend.first + j * kLanes);
+        });
+        const I32 offset = splat(strip.codes.offset);
+        const I32 floor = splat(strip.codes.floor);
+        const I32 flip = splat(strip.codes.flip);
         const Index stride = strip.out_stride;
         const Index bytes = strip.columns;
         std::byte* out = strip.out + row * stride;
-        unroll<kRows>([&](int i) PESTLE_INLINE_LAMBDA {
-            I32 rounded[4 * kPacked];
-            unroll<kVectors>([&](Index j) PESTLE_INLINE_LAMBDA {
-                const F32 biased = to_float(sums[i][j]) + load_f32(addend + j * kLanes);
-                rounded[j] = round_saturating(biased * load_f32(scales + j * kLanes));
-            });
-            unroll<4 * kPacked - kVectors>(
-                [&](int j) PESTLE_INLINE_LAMBDA { rounded[kVectors + j] = offset; });
+        unroll<ceil_div(kRows, kRowsAtOnce)>([&](int batch) PESTLE_INLINE_LAMBDA {
+            const int first = batch * kRowsAtOnce;
+            const auto rounded = [&](int n) PESTLE_INLINE_LAMBDA {
+                const int i = first + n / kVectors;
+                const int j = n % kVectors;
+                if (i >= kRows || i >= first + kRowsAtOnce) return offset;
+                return round_to_int((to_float(sums[i][j]) + addend[j]) * scales[j]);
+            };
             I32 line[kPacked];
-            unroll<kPacked>([&](Index j) PESTLE_INLINE_LAMBDA {
-                const I32* four = rounded + 4 * j;
-                line[j] = max_u8(pack_u8(four[0], four[1], four[2], four[3], offset), floor) ^ flip;
+            unroll<kPacked>([&](int j) PESTLE_INLINE_LAMBDA {
+                const I32 codes = pack_u8(rounded(4 * j), rounded(4 * j + 1), rounded(4 * j + 2),
+                                          rounded(4 * j + 3), offset);
+                line[j] = max_u8(codes, floor) ^ flip;
             });
-            store_row(out + i * stride, line, bytes);
+            unroll<kRowsAtOnce>([&](int i) PESTLE_INLINE_LAMBDA {
+                if (first + i >= kRows) return;
+                if constexpr (kRowsAtOnce == 1) {
+                    store_row(out, line, bytes);
+                } else {
+                    store_up_to<kVectors * kLanes>(out, quarter_down(line[0], i * kVectors), bytes);
+                }
+                out += stride;
+            });
         });
     }
 };

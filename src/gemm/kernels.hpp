@@ -1,7 +1,9 @@
 // The kernels behind the GEMM driver, and what the driver hands them.
 //
-// Weights lie in panels of kPanelColumns output columns. A panel is a sequence of steps along K,
-// and a step holds one unit for each column: four int8, two bfloat16, one float16 or one float32.
+// Weights lie in panels of kPanelColumns output columns; the last one has only as many groups of
+// kGroupColumns as it needs. A panel is a sequence of steps along K, and a step holds one unit for
+// each column: four int8, two bfloat16, one float16 or one float32. A tile thus reads memory in
+// one rising stream, which caches fetch much better than several short ones.
 #pragma once
 
 #include <cstddef>
@@ -16,10 +18,11 @@ namespace pestle {
 inline constexpr int kFormats = static_cast<int>(Format::int8) + 1;
 inline constexpr int kActivations = static_cast<int>(Activation::silu) + 1;
 
-inline constexpr int kPanelColumns = 16;
+inline constexpr int kPanelColumns = 64;
+inline constexpr int kGroupColumns = 16;
 inline constexpr int kMaxTileRows = 6;
 inline constexpr int kMaxTileVectors = 8;
-inline constexpr int kMaxStripColumns = kMaxTileVectors * 16;
+
 inline constexpr int kMaxOutliers = 32;
 
 /// What an 8-bit row contributes besides its codes, over one block of K.
@@ -39,7 +42,7 @@ struct Outlier {
 };
 
 /// The per-column arrays of int8 weights, from a strip's first column. They are readable up to the
-/// next panel boundary.
+/// end of a group.
 struct ColumnTerms {
     const float* scales;
     const std::int32_t* negated_sums;
@@ -53,7 +56,14 @@ struct Addend {
     Index stride;
 };
 
-/// A column of tiles over one block of K. Strides of byte pointers are in bytes.
+/// How `requantized` tiles make codes: as uint8, in every byte or half of these words.
+struct OutputCodes {
+    std::int32_t offset;  ///< The zero point, in each 16 bits.
+    std::int32_t floor;   ///< The least code, which is the zero point under ReLU.
+    std::int32_t flip;    ///< The sign bits, if the output is int8.
+};
+
+/// A column of tiles within one panel. Strides of byte pointers are in bytes.
 struct Strip {
     Index rows;  ///< A multiple of the tile's rows.
     Index columns;
@@ -64,19 +74,18 @@ struct Strip {
     const RowTerms* row_terms;
 
     const std::byte* b;
-    Index panel_stride;
+    Index step_stride;
     ColumnTerms column_terms;
 
-    /// The address, perhaps past the end, of weights that a later strip needs. Each step prefetches
-    /// it and moves it on.
+    /// The address, perhaps past an array's end, of data that is needed later. Each step prefetches
+    /// `ahead_step` bytes there, or as many as it reads if that is less, and moves it on.
     std::uintptr_t ahead;
     Index ahead_step;
 
-    Addend<std::int32_t> start;  ///< Joins the integer sums; optional.
-    Addend<float> addend;        ///< Joins the float values.
+    const std::int32_t* start;  ///< From `seed_sums`, with a stride of kPanelColumns; optional.
+    Addend<float> addend;       ///< Joins the float values.
     bool relu;
-    std::int32_t out_zero_point;  ///< Of `requantized` output, as uint8.
-    bool out_signed;
+    OutputCodes codes;
 
     std::byte* out;
     Index out_stride;
@@ -156,18 +165,24 @@ struct GemmKernels {
     /// Returns whether any row has outliers. A row that is not finite gets a NaN scale.
     bool (*quantize_rows)(const FloatRows& rows);
     void (*seed)(const Strip& strip, const Seed& seed);
+    /// Writes where the integer sums of a strip start, for strips that tiles cannot start alone:
+    /// with `earlier` sums or a bias, zero points of the weights, or 8-bit rows that differ in
+    /// theirs.
+    void (*seed_sums)(const Strip& strip, Addend<std::int32_t> earlier, std::int32_t* target);
     /// In place. Null for `none` and `relu`, which tiles apply themselves.
     void (*activate[kActivations])(std::byte* values, Index stride, Index rows, Index columns);
-    /// The column scales and addend of a `requantized` tile. Returns false if they would give NaN.
-    bool (*requantization)(const float* weight_scales, const float* bias, Index columns,
-                           float input_scale, float output_scale, float* scales, float* addend);
+    /// The column scales and addend of a `requantized` tile whose sums are at most `largest_sum`.
+    /// Returns false if a scaled sum might be NaN or lie beyond int32.
+    bool (*requantization)(const Strip& strip, const float* bias, const LinearOptions& options,
+                           float largest_sum, float* scales, float* addend);
 
-    /// Packs codes whose rows are positions along K. `pad` fills the last step.
+    /// Fills a panel's steps from codes whose rows are positions along K. `pad` fills the last
+    /// step.
     void (*interleave_codes)(const std::byte* source, Index source_stride, Index depth,
-                             Index columns, std::int32_t pad, std::byte* panels,
-                             Index panel_stride);
-    /// Makes a panel's codes signed if they are not, and writes minus the sum of each column.
-    void (*sum_panel)(std::byte* panel, Index steps, bool is_signed, std::int32_t* negated_sums);
+                             Index columns, std::int32_t pad, std::byte* panel, Index step_stride);
+    /// Makes a group's codes signed if they are not, and writes minus the sum of each column.
+    void (*sum_group)(std::byte* group, Index step_stride, Index steps, bool is_signed,
+                      std::int32_t* negated_sums);
     /// target = (row - common) * factors, where either may be null. Returns the greatest magnitude,
     /// which is not finite if some value is not.
     float (*balance_row)(const void* row, const float* common, const float* factors, Index count,

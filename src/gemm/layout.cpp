@@ -14,7 +14,7 @@ Layout Layout::plan(Format format, Index outputs, Index inputs, Extras extras) {
     layout.depth = static_cast<std::uint8_t>(layout.unit_bytes / size_of(dtype_of(format)));
     layout.outputs = outputs;
     layout.inputs = inputs;
-    layout.panels = ceil_div(outputs, kPanelColumns);
+    layout.padded_outputs = round_up(outputs, kGroupColumns);
     layout.steps = ceil_div(inputs, layout.depth);
 
     // A strip of one block, and the input rows that it meets, share the second-level cache. An int8
@@ -25,8 +25,8 @@ Layout Layout::plan(Format format, Index outputs, Index inputs, Extras extras) {
     layout.block_steps = round_up(ceil_div(layout.steps, layout.blocks), kStepsPerLine);
 
     Arrangement parts;
-    parts.add(kValuesOffset + layout.panels * layout.steps * layout.step_bytes());
-    const Index columns = layout.padded_outputs();
+    parts.add(kValuesOffset + layout.values_bytes());
+    const Index columns = layout.padded_outputs;
     if (is_int8) {
         layout.scales_offset = parts.add<float>(columns);
         layout.sums_offset = parts.add<std::int32_t>(columns * layout.blocks);

@@ -36,7 +36,7 @@ struct Layout {
     std::uint8_t unit_bytes;
     Index outputs;
     Index inputs;
-    Index panels;
+    Index padded_outputs;  ///< Whole groups.
     Index steps;
     Index block_steps;  ///< In each block but the last.
     Index blocks;
@@ -56,8 +56,7 @@ struct Layout {
 
     bool operator==(const Layout&) const = default;
 
-    [[nodiscard]] Index padded_outputs() const { return panels * kPanelColumns; }
-    [[nodiscard]] Index step_bytes() const { return Index{unit_bytes} * kPanelColumns; }
+    [[nodiscard]] Index values_bytes() const { return padded_outputs * steps * unit_bytes; }
     [[nodiscard]] bool is_balanced() const { return input_scales_offset + common_offset != 0; }
 
     /// One block of K.
@@ -65,7 +64,6 @@ struct Layout {
         Index first;  ///< Along K.
         Index count;
         Index steps;
-        Index panel_stride;
         Index values_offset;
         Index sums_offset;
     };
@@ -73,12 +71,21 @@ struct Layout {
     [[nodiscard]] Block block(Index number) const {
         const Index first_step = number * block_steps;
         const Index length = lesser(block_steps, steps - first_step);
-        return {first_step * depth,
-                lesser(length * depth, inputs - first_step * depth),
-                length,
-                length * step_bytes(),
-                kValuesOffset + first_step * step_bytes() * panels,
-                sums_offset + number * padded_outputs() * 4};
+        return {first_step * depth, lesser(length * depth, inputs - first_step * depth), length,
+                kValuesOffset + first_step * padded_outputs * unit_bytes,
+                sums_offset + number * padded_outputs * 4};
+    }
+
+    /// Where a column's units lie in one block.
+    struct Units {
+        Index offset;
+        Index step_stride;
+    };
+
+    [[nodiscard]] Units units(const Block& block, Index column) const {
+        const Index panel = column & -kPanelColumns;
+        return {block.values_offset + (panel * block.steps + column - panel) * unit_bytes,
+                lesser(kPanelColumns, padded_outputs - panel) * unit_bytes};
     }
 
     /// Element `index` of an array in the buffer that this Layout starts, or null if it is absent.

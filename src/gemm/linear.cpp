@@ -89,13 +89,21 @@ bool has_integer_bias(const LinearOptions& options) {
     return options.bias.dtype == DType::int32 && !options.bias.empty();
 }
 
-/// The longest K for which no sum of 8-bit `x` can overflow.
-Index longest_exact_sum(const ConstMatrix& x, const Layout& weights, const LinearOptions& options) {
-    Index room = INT32_MAX;
+/// The greatest magnitude that a sum of 8-bit `x` could have. Refuses one that `y` cannot hold.
+Index largest_sum(const ConstMatrix& x, const Layout& weights, const Matrix& y,
+                  const LinearOptions& options) {
+    Index bias = 0;
     for (Index n = 0; has_integer_bias(options) && n < weights.outputs; ++n) {
-        room = lesser(room, INT32_MAX - std::abs(Index{integer_at(options.bias, n)}));
+        bias = greater(bias, std::abs(Index{integer_at(options.bias, n)}));
     }
-    return room / (reach_of(x.dtype, options.input.zero_point) * weights.code_reach);
+    const Index product = reach_of(x.dtype, options.input.zero_point) * weights.code_reach;
+    const Index largest = bias + weights.inputs * product;
+    if (y.dtype == DType::int32 && largest > INT32_MAX) {
+        fail("linear", "K is ", weights.inputs,
+             ", so a sum could overflow int32; expected at most ", (INT32_MAX - bias) / product,
+             " or float output");
+    }
+    return largest;
 }
 
 }  // namespace
@@ -114,17 +122,11 @@ void linear(const ConstMatrix& x, const PackedWeights& weights, const Matrix& y,
     const Layout& layout = Layout::of(weights);
     check_arrays(x, layout, y, options);
     check_types(x, layout, y, options);
-    bool sums_fit = false;
-    if (is_code(x.dtype)) {
-        const Index longest = longest_exact_sum(x, layout, options);
-        sums_fit = layout.inputs <= longest;
-        kCheck.that(sums_fit || y.dtype != DType::int32, "K is ", layout.inputs,
-                    ", so a sum could overflow int32; expected at most ", longest,
-                    " or float output");
-    }
+    Gemm gemm{kernels(), x, layout, y, options};
+    if (is_code(x.dtype)) gemm.largest_sum = largest_sum(x, layout, y, options);
     if (y.empty()) return;
 
-    if (!sums_fit && has_integer_bias(options)) {
+    if (!gemm.sums_fit() && has_integer_bias(options)) {
         std::vector<float> bias(static_cast<std::size_t>(y.cols));
         const float* scales = weights.params().scales;
         for (std::size_t n = 0; n < bias.size(); ++n) {
@@ -136,7 +138,7 @@ void linear(const ConstMatrix& x, const PackedWeights& weights, const Matrix& y,
         linear(x, weights, y, with_float_bias);
         return;
     }
-    kCheck.that(multiply({kernels(), x, layout, y, options, sums_fit}, options.executor),
+    kCheck.that(multiply(gemm, options.executor),
                 "a result is NaN; expected numbers or infinities for 8-bit output");
 }
 

@@ -83,7 +83,7 @@ public:
         constexpr Index kFewRows = 192;
         constexpr Index kRangeBytes = Index{256} << 10;
         if (a.rows <= kFewRows) {
-            width_ = lesser(width_, round_up(kRangeBytes / greater(a.cols, 1), kMaxStripColumns));
+            width_ = lesser(width_, round_up(kRangeBytes / greater(a.cols, 1), kPanelColumns));
         }
     }
 
@@ -149,7 +149,7 @@ private:
     }
 
     [[nodiscard]] Gemm gemm(const Piece& part, const Layout& packed) const {
-        return {table_, part.a, packed, part.c, options_, true, given_.a_zero_points};
+        return {table_, part.a, packed, part.c, options_, INT32_MAX, given_.a_zero_points};
     }
 
     /// Each worker takes whole pieces.

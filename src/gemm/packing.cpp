@@ -11,7 +11,7 @@
 namespace pestle {
 namespace {
 
-/// Some steps of one panel, with each column's units in a row.
+/// Some steps of one group, with each column's units in a row.
 struct Staging {
     static constexpr Index kSteps = 128;
     static constexpr Index kStride = kSteps * 4;
@@ -20,23 +20,22 @@ struct Staging {
         return {bytes, dtype, like.rows, like.cols, kStride / size_of(dtype)};
     }
 
-    alignas(kCacheLine) std::byte bytes[kPanelColumns * kStride];
+    alignas(kCacheLine) std::byte bytes[kGroupColumns * kStride];
 };
 
-/// Calls `body(part, offset, steps)` for pieces of `values` that fit a Staging, with the offset and
-/// length of their steps in the packed buffer.
+/// Calls `body(part, units, steps)` for pieces of `values` that fit a Staging, with the place and
+/// number of their steps in the packed buffer.
 template <class Void, class Body>
 void for_each_piece(const Layout& layout, const Layout::Block& block, Index first,
                     const MatrixView<Void>& values, const Body& body) {
-    for (Index row = 0; row < values.rows; row += kPanelColumns) {
-        const Index panel =
-            block.values_offset + (first + row) / kPanelColumns * block.panel_stride;
+    for (Index row = 0; row < values.rows; row += kGroupColumns) {
+        const auto [offset, step_stride] = layout.units(block, first + row);
         for (Index step = 0; step < block.steps; step += Staging::kSteps) {
             const Index steps = lesser(Staging::kSteps, block.steps - step);
             const Index k = step * layout.depth;
-            body(values.block(row, block.first + k, lesser(kPanelColumns, values.rows - row),
+            body(values.block(row, block.first + k, lesser(kGroupColumns, values.rows - row),
                               lesser(steps * layout.depth, block.count - k)),
-                 panel + step * layout.step_bytes(), steps);
+                 Layout::Units{offset + step * step_stride, step_stride}, steps);
         }
     }
 }
@@ -51,26 +50,29 @@ void pack_by_transposing(const QuantizeKernels& kernels, Layout& packed, const L
     const DType stored = is_code(values.dtype) ? values.dtype : dtype_of(packed.format);
     const auto transpose = kernels.transpose[packed.unit_bytes / 2];
     Staging staging;
-    for_each_piece(packed, block, first, values, [&](ConstMatrix part, Index offset, Index steps) {
-        const bool whole = part.rows == kPanelColumns && part.cols == steps * packed.depth;
-        if (!whole || !has_dense_rows(part, stored)) {
-            if (!whole) std::memset(staging.bytes, padding_of(stored), sizeof staging.bytes);
-            copy_block(kernels, part, staging.as(stored, part));
-            part = staging.as(stored, part);
-        }
-        transpose(part.at(0, 0), part.row_stride * size_of(stored), packed.array(offset),
-                  packed.step_bytes(), kPanelColumns, steps);
-    });
+    for_each_piece(
+        packed, block, first, values, [&](ConstMatrix part, Layout::Units units, Index steps) {
+            const bool whole = part.rows == kGroupColumns && part.cols == steps * packed.depth;
+            if (!whole || !has_dense_rows(part, stored)) {
+                if (!whole) std::memset(staging.bytes, padding_of(stored), sizeof staging.bytes);
+                copy_block(kernels, part, staging.as(stored, part));
+                part = staging.as(stored, part);
+            }
+            transpose(part.at(0, 0), part.row_stride * size_of(stored), packed.array(units.offset),
+                      units.step_stride, kGroupColumns, steps);
+        });
 }
 
 }  // namespace
 
 Layout& start_packing(const Layout& layout, std::byte* buffer) {
-    const Index values_end =
-        Layout::kValuesOffset + layout.panels * layout.steps * layout.step_bytes();
+    const Index values_end = Layout::kValuesOffset + layout.values_bytes();
     std::memset(buffer, 0, Layout::kValuesOffset);
     std::memset(buffer + values_end, 0, static_cast<std::size_t>(layout.size - values_end));
-    return *new (buffer) Layout(layout);
+    Layout& packed = *new (buffer) Layout(layout);
+    if (layout.scales_offset != 0)
+        std::fill_n(packed.array<float>(layout.scales_offset), layout.padded_outputs, 1.0F);
+    return packed;
 }
 
 bool needs_zero_points(const std::int32_t* zero_points, Index count, DType codes) {
@@ -93,38 +95,36 @@ void pack_outputs(const KernelTable& table, Layout& packed, Index first,
     const bool codes = packed.format == Format::int8;
     for (Index number = 0; number < packed.blocks && !values.empty(); ++number) {
         const Layout::Block block = packed.block(number);
-        std::byte* panels =
-            packed.array(block.values_offset, first / kPanelColumns * block.panel_stride);
         // Codes that lie K x N need no transposing: four rows interleave into one step.
-        const Index interleaved =
-            codes && values.row_stride == 1 ? values.rows / kPanelColumns * kPanelColumns : 0;
+        const bool interleaves = codes && values.row_stride == 1;
+        const Index interleaved = interleaves ? values.rows / kGroupColumns * kGroupColumns : 0;
         if (interleaved > 0) {
+            const auto [offset, step_stride] = packed.units(block, first);
             table.gemm.interleave_codes(values.at(0, block.first), values.col_stride, block.count,
-                                        interleaved, padding_of(values.dtype), panels,
-                                        block.panel_stride);
+                                        interleaved, padding_of(values.dtype), packed.array(offset),
+                                        step_stride);
         }
         if (interleaved < values.rows) {
             pack_by_transposing(
                 table.quantize, packed, block, first + interleaved,
                 values.block(interleaved, 0, values.rows - interleaved, values.cols));
         }
-        for (Index row = 0; codes && row < values.rows; row += kPanelColumns) {
-            table.gemm.sum_panel(panels + row / kPanelColumns * block.panel_stride, block.steps,
+        for (Index column = first; codes && column < first + values.rows; column += kGroupColumns) {
+            const auto [offset, step_stride] = packed.units(block, column);
+            table.gemm.sum_group(packed.array(offset), step_stride, block.steps,
                                  values.dtype == DType::int8,
-                                 packed.array<std::int32_t>(block.sums_offset, first + row));
+                                 packed.array<std::int32_t>(block.sums_offset, column));
         }
     }
 }
 
 void pack_all(const KernelTable& table, Layout& packed, const ConstMatrix& values,
               Executor* executor) {
-    // Four panels use whole cache lines of codes that lie K x N.
-    constexpr Index kOutputsPerTask = Index{4} * kPanelColumns;
     constexpr double kNsPerByte = 0.1;
     const Team team(executor, kNsPerByte * static_cast<double>(packed.size));
-    team.for_each(ceil_div(values.rows, kOutputsPerTask), [&](Index task, int /*worker*/) {
-        const Index first = task * kOutputsPerTask;
-        const Index count = lesser(kOutputsPerTask, values.rows - first);
+    team.for_each(ceil_div(values.rows, kPanelColumns), [&](Index task, int /*worker*/) {
+        const Index first = task * kPanelColumns;
+        const Index count = lesser(kPanelColumns, values.rows - first);
         pack_outputs(table, packed, first, values.block(first, 0, count, values.cols));
     });
 }
@@ -135,9 +135,9 @@ void unpack_outputs(const KernelTable& table, const Layout& packed, Index first,
     Staging staging;
     for (Index number = 0; number < packed.blocks; ++number) {
         for_each_piece(packed, packed.block(number), first, values,
-                       [&](const Matrix& part, Index offset, Index steps) {
-                           transpose(packed.array(offset), packed.step_bytes(), staging.bytes,
-                                     Staging::kStride, steps, kPanelColumns);
+                       [&](const Matrix& part, Layout::Units units, Index steps) {
+                           transpose(packed.array(units.offset), units.step_stride, staging.bytes,
+                                     Staging::kStride, steps, kGroupColumns);
                            copy_block(table.quantize, staging.as(dtype_of(packed.format), part),
                                       part);
                        });

@@ -6,8 +6,8 @@
 
 namespace pestle {
 
-/// Starts packed weights in the `layout.size` bytes at `buffer`, with zeros everywhere but in the
-/// values.
+/// Starts packed weights in the `layout.size` bytes at `buffer`, with scales of 1 and zeros in the
+/// other arrays.
 Layout& start_packing(const Layout& layout, std::byte* buffer);
 
 /// Whether `count` zero points, where null means zeros, are anything but the middle of `codes`.
@@ -16,8 +16,9 @@ bool needs_zero_points(const std::int32_t* zero_points, Index count, DType codes
 /// Stores the zero points of `codes`, `stride` elements apart, if `packed` has room for them.
 void pack_zero_points(Layout& packed, const std::int32_t* zero_points, Index stride, DType codes);
 
-/// Packs the rows of `values` as the outputs from `first`, a multiple of kPanelColumns. Floats are
-/// converted to the format's type, and uint8 codes are stored as the int8 codes 128 below them.
+/// Packs the rows of `values` as the outputs from `first`, a multiple of kGroupColumns, within one
+/// panel. Floats are converted to the format's type, and uint8 codes are stored as the int8 codes
+/// 128 below them.
 void pack_outputs(const KernelTable& table, Layout& packed, Index first, const ConstMatrix& values);
 
 /// Packs every output, on threads.

@@ -7,25 +7,26 @@ namespace pestle::PESTLE_ISA {
 namespace {
 
 void interleave_codes(const std::byte* source, Index source_stride, Index depth, Index columns,
-                      std::int32_t pad, std::byte* panels, Index panel_stride) {
-    for (Index k = 0; k < depth; k += 4, panels += kInt8StepBytes) {
+                      std::int32_t pad, std::byte* panel, Index step_stride) {
+    for (Index k = 0; k < depth; k += 4, panel += step_stride) {
         for_each_vector(0, columns, [&](Index column, auto lanes) PESTLE_INLINE_LAMBDA {
             I32 parts[4];
             unroll<4>([&](int i) PESTLE_INLINE_LAMBDA {
                 const std::byte* codes = source + (k + i) * source_stride + column;
                 parts[i] = k + i < depth ? widen<1>(load_elements<1>(codes, lanes)) : splat(pad);
             });
-            store(panels + column_offset(column, panel_stride), interleave(parts));
+            store(panel + 4 * column, interleave(parts));
         });
     }
 }
 
-void sum_panel(std::byte* panel, Index steps, bool is_signed, std::int32_t* negated_sums) {
+void sum_group(std::byte* group, Index step_stride, Index steps, bool is_signed,
+               std::int32_t* negated_sums) {
     const I32 signs = splat(kByteSigns);
-    for (Index column = 0; column < kPanelColumns; column += kLanes) {
+    for (Index column = 0; column < kGroupColumns; column += kLanes) {
         I32 sum = splat(0);
         for (Index step = 0; step < steps; ++step) {
-            std::byte* units = panel + step * kInt8StepBytes + 4 * column;
+            std::byte* units = group + step * step_stride + 4 * column;
             const I32 codes = load_i32(units);
             if (!is_signed) store(units, codes ^ signs);
             sum = sum + sum_of_bytes(is_signed ? codes ^ signs : codes);
@@ -63,7 +64,7 @@ void tally_row(const float* row, float factor, Index count, const ColumnTally& g
 void install_packing_kernels(KernelTable& table) {
     GemmKernels& kernels = table.gemm;
     kernels.interleave_codes = interleave_codes;
-    kernels.sum_panel = sum_panel;
+    kernels.sum_group = sum_group;
     kernels.balance_row = balance_row;
     kernels.tally_row = tally_row;
 }

@@ -27,17 +27,33 @@ void seed_strip(const Strip& given_strip, const Seed& given_seed) {
         const Outlier* first = seed.outliers + row * kMaxOutliers;
         for (const Outlier* outlier = first; outlier < first + strip.row_terms[row].outliers;
              ++outlier) {
-            const std::byte* step = strip.b + (outlier->k >> 2) * kInt8StepBytes;
+            const std::byte* step = strip.b + (outlier->k >> 2) * strip.step_stride;
             const int to_top_byte = 24 - 8 * (outlier->k & 3);
             const F32 excess = splat(outlier->excess);
             for (Index column = 0; column < strip.columns; column += kLanes) {
-                const I32 units = load_i32(step + column_offset(column, strip.panel_stride));
+                const I32 units = load_i32(step + 4 * column);
                 I32 codes = shift_right_signed<24>(shift_left(units, to_top_byte));
                 if (terms.zero_points != nullptr)
                     codes = codes - load_i32(terms.zero_points + column);
                 const F32 weights = to_float(codes) * load_f32(terms.scales + column);
                 store(target + column, multiply_add(excess, weights, load_f32(target + column)));
             }
+        }
+    }
+}
+
+void seed_sums(const Strip& given, Addend<std::int32_t> earlier, std::int32_t* target) {
+    const Strip strip = given;  // A copy that the stores below cannot alias.
+    const ColumnTerms& terms = strip.column_terms;
+    for (Index column = 0; column < strip.columns; column += kLanes) {
+        const I32 negated_sums = load_i32(terms.negated_sums + column);
+        const I32 zero_points =
+            terms.zero_points != nullptr ? load_i32(terms.zero_points + column) : splat(0);
+        for (Index row = 0; row < strip.rows; ++row) {
+            const RowTerms& own = strip.row_terms[row];
+            store(target + row * kPanelColumns + column,
+                  splat(own.zero_point) * negated_sums + splat(own.negated_sum) * zero_points +
+                      load_i32(earlier.first + row * earlier.stride + column));
         }
     }
 }
@@ -55,19 +71,22 @@ void activate(std::byte* values, Index stride, Index rows, Index columns) {
     }
 }
 
-bool requantization(const float* weight_scales, const float* bias, Index columns, float input_scale,
-                    float output_scale, float* scales, float* addend) {
-    std::uint32_t invalid = 0;
-    for (Index column = 0; column < columns; column += kLanes) {
-        const F32 sum_scale = splat(input_scale) * load_f32(weight_scales + column);
-        const F32 scale = sum_scale / splat(output_scale);
+bool requantization(const Strip& strip, const float* bias, const LinearOptions& options,
+                    float largest_sum, float* scales, float* addend) {
+    const F32 input_scale = splat(options.input.scale);
+    const F32 output_scale = splat(options.output.scale);
+    const float* weight_scales = strip.column_terms.scales;
+    I32 largest = splat(0);
+    for (Index column = 0, end = strip.columns; column < end; column += kLanes) {
+        const F32 sum_scale = input_scale * load_f32(weight_scales + column);
+        const F32 scale = sum_scale / output_scale;
         const F32 shift = load_f32(bias + column) / sum_scale;
         store(scales + column, scale);
         store(addend + column, shift);
-        // The two ways to NaN: a sum of 0 times an infinite scale, and the shift times the scale.
-        invalid |= lanes_of(is_nan(splat(0.0F) * scale + shift * scale));
+        const F32 reach = (as_float(magnitude_bits(shift)) + splat(largest_sum)) * scale;
+        largest = max(largest, magnitude_bits(reach));
     }
-    return invalid == 0;
+    return lanes_of(largest > as_bits(splat(0x1.fp30F))) == 0;
 }
 
 }  // namespace
@@ -75,6 +94,7 @@ bool requantization(const float* weight_scales, const float* bias, Index columns
 void install_strip_kernels(KernelTable& table) {
     GemmKernels& kernels = table.gemm;
     kernels.seed = seed_strip;
+    kernels.seed_sums = seed_sums;
     kernels.activate[static_cast<int>(Activation::gelu)] = activate<Activation::gelu>;
     kernels.activate[static_cast<int>(Activation::gelu_tanh)] = activate<Activation::gelu_tanh>;
     kernels.activate[static_cast<int>(Activation::silu)] = activate<Activation::silu>;

@@ -8,7 +8,7 @@
 namespace pestle {
 namespace {
 
-alignas(kCacheLine) constexpr float kZeros[kMaxStripColumns] = {};
+alignas(kCacheLine) constexpr float kZeros[kPanelColumns] = {};
 
 bool is_aligned(const ConstMatrix& matrix) {
     return reinterpret_cast<std::uintptr_t>(matrix.data) % 4 == 0;
@@ -19,9 +19,14 @@ Addend<T> as_addend(const ConstMatrix& matrix) {
     return {static_cast<const T*>(matrix.data), matrix.row_stride};
 }
 
-template <class T>
-void skip_rows(Addend<T>& addend, Index rows) {
-    if (addend.first != nullptr) addend.first += rows * addend.stride;
+OutputCodes codes_for(const Gemm& gemm) {
+    constexpr std::uint32_t kEveryByte = 0x01010101;
+    const std::uint32_t shift = gemm.y.dtype == DType::int8 ? 128 : 0;
+    const auto zero_point = static_cast<std::uint32_t>(gemm.options.output.zero_point) + shift;
+    const std::uint32_t least = gemm.options.activation == Activation::relu ? zero_point : 0;
+    return {static_cast<std::int32_t>(zero_point * 0x10001),
+            static_cast<std::int32_t>(least * kEveryByte),
+            static_cast<std::int32_t>(shift * kEveryByte)};
 }
 
 }  // namespace
@@ -29,7 +34,7 @@ void skip_rows(Addend<T>& addend, Index rows) {
 bool StripRunner::carries_in_output(const Gemm& gemm) {
     // Integer sums meet the residual last, and by then would have overwritten one that is `y`.
     return size_of(gemm.y.dtype) == 4 && has_dense_rows(gemm.y, gemm.y.dtype) &&
-           is_aligned(gemm.y) && (!gemm.sums_fit || gemm.options.residual.empty());
+           is_aligned(gemm.y) && (!gemm.sums_fit() || gemm.options.residual.empty());
 }
 
 // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): each strip fills what it uses.
@@ -37,13 +42,12 @@ StripRunner::StripRunner(const Gemm& gemm, std::byte* memory, Index rows, Index 
                          Index carry_columns)
     : gemm_(gemm),
       product_(gemm.product()),
-      spare_(memory),
-      carry_(memory + 4 * rows * strip_columns),
+      starts_(reinterpret_cast<std::int32_t*>(memory)),
+      spare_(memory + 4 * rows * kPanelColumns),
+      carry_(spare_ + 4 * rows * strip_columns),
       strip_columns_(strip_columns),
       carry_columns_(carry_columns) {
-    const bool is_signed = gemm.y.dtype == DType::int8;
-    strip_.out_signed = is_signed;
-    strip_.out_zero_point = gemm.options.output.zero_point + (is_signed ? 128 : 0);
+    strip_.codes = codes_for(gemm);
 }
 
 Matrix StripRunner::output() const {
@@ -72,7 +76,7 @@ const void* StripRunner::bias(DType dtype) {
     if (given.empty() || is_float(given.dtype) != is_float(dtype)) return kZeros;
     const ConstMatrix part = given.block(0, column_, 1, strip_.columns);
     if (is_readable(part, dtype)) return part.data;
-    std::memset(bias_ + 4 * round_up(part.cols, kPanelColumns) - kCacheLine, 0, kCacheLine);
+    std::memset(bias_ + 4 * round_up(part.cols, kGroupColumns) - kCacheLine, 0, kCacheLine);
     copy_block(gemm_.table.quantize, part, {bias_, dtype, 1, part.cols});
     return bias_;
 }
@@ -91,19 +95,23 @@ void StripRunner::run(const InputRows& input, Index row, Index rows, const Layou
     strip_.a = input.first;
     strip_.a_stride = input.stride;
     strip_.row_terms = input.terms;
-    strip_.panel_stride = block.panel_stride;
-    // While the tiles of one strip run, they fetch the next one, a line at most in each step.
-    const Index strip_panels = strip_columns_ / kPanelColumns;
-    const Index bytes_per_step = ceil_div(strip_panels * weights.step_bytes(), tiles_);
-    strip_.ahead_step = tiles_ > 1 ? lesser(bytes_per_step, kCacheLine) : 0;
+    // While the tiles of a panel run, they fetch the next one. A lone tile has no time for that,
+    // and fetches a little ahead of itself.
+    constexpr Index kNearAhead = 4096;
+    const Index column_bytes = block.steps * weights.unit_bytes;
+    const bool is_lone = tiles_ == 1 && strip_columns_ == kPanelColumns;
+    const Index distance = is_lone ? kNearAhead : kPanelColumns * column_bytes;
+    const auto values = reinterpret_cast<std::uintptr_t>(weights.array(block.values_offset));
+    strip_.ahead_step = ceil_div(strip_columns_ * weights.unit_bytes, tiles_);
 
     const int lane_bits = std::countr_zero(static_cast<unsigned>(product_.lanes));
     for (column_ = begin; column_ < end; column_ += strip_columns_) {
         strip_.columns = lesser(strip_columns_, end - column_);
         vectors_ = (strip_.columns + product_.lanes - 1) >> lane_bits;
-        strip_.b = weights.array(block.values_offset, column_ / kPanelColumns * block.panel_stride);
-        strip_.ahead = reinterpret_cast<std::uintptr_t>(strip_.b) +
-                       static_cast<std::uintptr_t>(strip_panels * block.panel_stride);
+        const auto [offset, step_stride] = weights.units(block, column_);
+        strip_.b = weights.array(offset);
+        strip_.step_stride = step_stride;
+        strip_.ahead = values + static_cast<std::uintptr_t>(column_ * column_bytes + distance);
         if (weights.format == Format::int8) {
             strip_.column_terms = {
                 weights.array<float>(weights.scales_offset, column_),
@@ -116,30 +124,48 @@ void StripRunner::run(const InputRows& input, Index row, Index rows, const Layou
 
 void StripRunner::run_strip(const InputRows& input, bool first, bool last) {
     const LinearOptions& options = gemm_.options;
-    strip_.start = {};
-    strip_.addend = {};
     strip_.relu = last && options.activation == Activation::relu;
-    if (gemm_.sums_fit) {
-        if (!first) {
-            strip_.start = as_addend<std::int32_t>(carry());
-        } else if (options.bias.dtype == DType::int32) {
-            strip_.start.first = static_cast<const std::int32_t*>(bias(DType::int32));
-        }
+    strip_.addend = {};
+    strip_.start = nullptr;
+    if (gemm_.weights.format == Format::int8) start_sums(first);
+    if (gemm_.sums_fit()) {
         if (!last) return run_tiles(TileOutput::sums, carry());
         if (gemm_.y.dtype == DType::int32) return write_output(TileOutput::sums);
-        if (is_code(gemm_.y.dtype) && options.residual.empty() &&
-            options.activation <= Activation::relu &&
-            gemm_.table.gemm.requantization(
-                strip_.column_terms.scales, static_cast<const float*>(bias(DType::float32)),
-                strip_.columns, options.input.scale, options.output.scale, scales_, shifts_)) {
-            strip_.column_terms.scales = scales_;
-            strip_.addend.first = shifts_;
-            return write_output(TileOutput::requantized);
-        }
+        if (prepare_requantizing()) return write_output(TileOutput::requantized);
     }
-    add_float_terms(input, first || gemm_.sums_fit);
+    add_float_terms(input, first || gemm_.sums_fit());
     if (!last) return run_tiles(TileOutput::floats, carry());
     finish_floats();
+}
+
+void StripRunner::start_sums(bool first) {
+    const bool carried = gemm_.sums_fit() && !first;
+    const bool biased = gemm_.sums_fit() && gemm_.options.bias.dtype == DType::int32;
+    if (!carried && !biased && strip_.column_terms.zero_points == nullptr &&
+        gemm_.row_zero_points == nullptr)
+        return;
+    const void* row = biased && first ? bias(DType::int32) : kZeros;
+    gemm_.table.gemm.seed_sums(strip_,
+                               carried
+                                   ? as_addend<std::int32_t>(carry())
+                                   : Addend<std::int32_t>{static_cast<const std::int32_t*>(row), 0},
+                               starts_);
+    strip_.start = starts_;
+}
+
+/// Returns false if the strip has to go by way of float output.
+bool StripRunner::prepare_requantizing() {
+    const LinearOptions& options = gemm_.options;
+    if (!is_code(gemm_.y.dtype) || !options.residual.empty() ||
+        options.activation > Activation::relu)
+        return false;
+    const auto* float_bias = static_cast<const float*>(bias(DType::float32));
+    if (!gemm_.table.gemm.requantization(strip_, float_bias, options,
+                                         static_cast<float>(gemm_.largest_sum), scales_, shifts_))
+        return false;
+    strip_.column_terms.scales = scales_;
+    strip_.addend.first = shifts_;
+    return true;
 }
 
 /// Sets the addend. The bias and the residual enter with the `first` float values.
@@ -211,8 +237,8 @@ void StripRunner::run_tiles(TileOutput kind, const Matrix& target) {
     part.a += part.rows * part.a_stride;
     if (gemm_.weights.format == Format::int8) part.row_terms += part.rows;
     part.ahead += static_cast<std::uintptr_t>(taller_tiles_ * part.steps * part.ahead_step);
-    skip_rows(part.start, part.rows);
-    skip_rows(part.addend, part.rows);
+    if (part.start != nullptr) part.start += part.rows * kPanelColumns;
+    part.addend.first += part.rows * part.addend.stride;
     part.out += part.rows * part.out_stride;
     part.rows = strip_.rows - part.rows;
     tiles[tile_rows_ - 1][vectors_ - 1](part);

@@ -21,7 +21,7 @@ public:
     static bool carries_in_output(const Gemm& gemm);
 
     static Index bytes(Index rows, Index strip_columns, Index carry_columns) {
-        return 4 * rows * (strip_columns + carry_columns);
+        return 4 * rows * (kPanelColumns + strip_columns + carry_columns);
     }
 
     StripRunner(const Gemm& gemm, std::byte* memory, Index rows, Index strip_columns,
@@ -44,6 +44,8 @@ private:
     [[nodiscard]] const void* bias(DType dtype);
 
     void run_strip(const InputRows& input, bool first, bool last);
+    void start_sums(bool first);
+    [[nodiscard]] bool prepare_requantizing();
     void add_float_terms(const InputRows& input, bool first);
     void finish_floats();
     void write_output(TileOutput kind);
@@ -51,6 +53,7 @@ private:
 
     const Gemm& gemm_;
     const Product& product_;
+    std::int32_t* starts_;
     std::byte* spare_;
     std::byte* carry_;
     Index strip_columns_;
@@ -67,9 +70,9 @@ private:
     Index vectors_ = 0;
     Strip strip_;
 
-    alignas(kCacheLine) std::byte bias_[4 * kMaxStripColumns];
-    alignas(kCacheLine) float scales_[kMaxStripColumns];
-    alignas(kCacheLine) float shifts_[kMaxStripColumns];
+    alignas(kCacheLine) std::byte bias_[4 * kPanelColumns];
+    alignas(kCacheLine) float scales_[kPanelColumns];
+    alignas(kCacheLine) float shifts_[kPanelColumns];
 };
 
 }  // namespace pestle

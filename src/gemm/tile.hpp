@@ -6,7 +6,7 @@
 //     kRows, kVectors                               the largest tile that the registers hold
 //     weights(address, phase), input(address, phase), accumulate(sum, input, weights)
 // An Ends says how sums begin and end:
-//     start(strip, row, sums), finish(strip, row, sums), kOutput, kOutputSize
+//     start(strip, row, sums), finish(strip, row, sums), kOutput
 #pragma once
 
 #include "gemm/kernels.hpp"
@@ -14,17 +14,6 @@
 #include "simd/simd.hpp"
 
 namespace pestle::PESTLE_ISA {
-
-inline constexpr int kVectorsPerPanel = kPanelColumns / kLanes;
-
-inline constexpr Index kInt8StepBytes = Index{4} * kPanelColumns;
-
-/// Where column `column` starts within the first step of a strip of int8 panels.
-PESTLE_INLINE Index column_offset(Index column, Index panel_stride) {
-    const auto unsigned_column = static_cast<std::uint64_t>(column);
-    return static_cast<Index>(unsigned_column / kPanelColumns) * panel_stride +
-           static_cast<Index>(unsigned_column % kPanelColumns) * 4;
-}
 
 /// The tile for a Dot that needs a register for each vector of weights and two to spare.
 struct DefaultTile {
@@ -72,31 +61,32 @@ PESTLE_INLINE void store_float_tile(const Strip& strip, Index row, const Value& 
 
 template <class Dot, class Ends, int kRows, int kVectors>
 void run_tiles(const Strip& strip) {
-    constexpr Index kStepBytes = kPanelColumns * Dot::kUnitBytes;
-    constexpr Index kOutputLines = ceil_div(kVectors * kLanes * Ends::kOutputSize, kCacheLine);
+    constexpr Index kWeightBytes = Index{kLanes} * Dot::kUnitBytes;
+    constexpr Index kWeightLines = ceil_div(kVectors * kWeightBytes, kCacheLine);
     const Index a_stride = strip.a_stride;
-    const Index panel_stride = strip.panel_stride;
+    const Index step_stride = strip.step_stride;
+    const std::byte* const end = strip.b + strip.steps * step_stride;
     const auto ahead_step = static_cast<std::uintptr_t>(strip.ahead_step);
     std::uintptr_t ahead = strip.ahead;
 
     for (Index row = 0; row < strip.rows; row += kRows) {
         typename Dot::Sum sums[kRows][kVectors];
         Ends::start(strip, row, sums);
-        for_each_sum<kRows, kOutputLines>([&](Index i, Index line) PESTLE_INLINE_LAMBDA {
-            prefetch(strip.out + (row + i) * strip.out_stride + line * kCacheLine);
-        });
-
         const std::byte* a = strip.a + row * a_stride;
-        const std::byte* b = strip.b;
-        const std::byte* const end = b + strip.steps * kStepBytes;
-        for (; b != end; a += Dot::kRowStepBytes, b += kStepBytes, ahead += ahead_step) {
-            prefetch_far(reinterpret_cast<const void*>(ahead));
+        for (const std::byte* b = strip.b; b != end; b += step_stride, a += Dot::kRowStepBytes) {
+            prefetch(ahead);
+            if (kWeightLines > 1 && ahead_step > kCacheLine) {
+                prefetch(ahead, kCacheLine);
+                if (kWeightLines > 2 && ahead_step > 2 * kCacheLine) {
+                    prefetch(ahead, 2 * kCacheLine);
+                    prefetch(ahead, 3 * kCacheLine);
+                }
+            }
+            ahead += ahead_step;
             unroll<Dot::kPhases>([&](int phase) PESTLE_INLINE_LAMBDA {
                 decltype(Dot::weights(b, 0)) weights[kVectors];
                 unroll<kVectors>([&](Index j) PESTLE_INLINE_LAMBDA {
-                    const Index within_step = j % kVectorsPerPanel * kLanes * Dot::kUnitBytes;
-                    weights[j] =
-                        Dot::weights(b + j / kVectorsPerPanel * panel_stride + within_step, phase);
+                    weights[j] = Dot::weights(b + j * kWeightBytes, phase);
                 });
                 unroll<kRows>([&](int i) PESTLE_INLINE_LAMBDA {
                     const auto input = Dot::input(a + i * a_stride, phase);
@@ -114,7 +104,7 @@ void run_tiles(const Strip& strip) {
 template <class Dot>
 PESTLE_INLINE constexpr int widest_tile(int rows) {
     if (kRegisters < 16) return Dot::kVectors;
-    if (rows == 1) return kMaxTileVectors;
+    if (rows == 1) return static_cast<int>(lesser(kMaxTileVectors, kPanelColumns / kLanes));
     return rows == 2 ? 4 : Dot::kVectors;
 }
 
@@ -144,7 +134,6 @@ void install_product(Product& product) {
 /// The Ends of every Dot with float sums.
 struct FloatEnds {
     static constexpr TileOutput kOutput = TileOutput::floats;
-    static constexpr Index kOutputSize = 4;
 
     template <int kRows, int kVectors>
     PESTLE_INLINE static void start(const Strip& /*strip*/, Index /*row*/,

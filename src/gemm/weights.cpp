@@ -48,7 +48,7 @@ void check_half_range(const Check& check, const ConstMatrix& weight, Executor* e
 }
 
 void copy_into(Layout& packed, Index offset, const float* values, Index count) {
-    if (offset != 0) std::copy_n(values, count, packed.array<float>(offset));
+    if (offset != 0 && values != nullptr) std::copy_n(values, count, packed.array<float>(offset));
 }
 
 void copy_balance(Layout& packed, const CodeParams& params) {
@@ -122,11 +122,7 @@ PackedWeights PackedWeights::from_codes(const ConstMatrix& codes, const CodePara
                       .common = params.common != nullptr});
     const std::shared_ptr<std::byte> buffer = allocate(layout.size);
     Layout& packed = start_packing(layout, buffer.get());
-    if (params.scales != nullptr) {
-        copy_into(packed, packed.scales_offset, params.scales, codes.rows);
-    } else {
-        std::fill_n(packed.array<float>(packed.scales_offset), codes.rows, 1.0F);
-    }
+    copy_into(packed, packed.scales_offset, params.scales, codes.rows);
     pack_zero_points(packed, params.zero_points, 1, codes.dtype);
     copy_balance(packed, params);
     pack_all(kernels(), packed, codes, executor);
@@ -196,16 +192,16 @@ void PackedWeights::dequantize(const Matrix& weight) const {
 
     const CodeParams terms = params();
     const Index inputs = layout.inputs;
-    const Scratch memory(inputs * (4 + kPanelColumns));
+    const Scratch memory(inputs * (4 + kGroupColumns));
     auto* row = memory.as<float>();
     auto* codes = memory.as<std::int8_t>(4 * inputs);
     for (Index n = 0; n < layout.outputs; ++n) {
-        if (n % kPanelColumns == 0) {
+        if (n % kGroupColumns == 0) {
             unpack_outputs(table, layout, n,
-                           {codes, lesser(kPanelColumns, layout.outputs - n), inputs});
+                           {codes, lesser(kGroupColumns, layout.outputs - n), inputs});
         }
         table.quantize.dequantize(
-            {codes + n % kPanelColumns * inputs, row, inputs, inputs, terms.scales + n,
+            {codes + n % kGroupColumns * inputs, row, inputs, inputs, terms.scales + n,
              layout.array<std::int32_t>(layout.zero_points_offset, n), DType::int8});
         if (terms.input_scales != nullptr) {
             for (Index k = 0; k < inputs; ++k) row[k] *= terms.input_scales[k];

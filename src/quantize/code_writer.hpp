@@ -24,10 +24,14 @@ PESTLE_INLINE void write_codes(void* target, Index count, std::int32_t zero_poin
                       PESTLE_INLINE_LAMBDA { parts[part] = rounded(i + part * kLanes, Whole{}); });
         store(codes + i, pack_u8(parts[0], parts[1], parts[2], parts[3], offset) ^ flip);
     }
+    if (i == count) return;
+    I32 parts[4] = {offset, offset, offset, offset};
+    I32* part = parts;
     for_each_vector(i, count, [&](Index index, auto lanes) PESTLE_INLINE_LAMBDA {
-        const I32 part = rounded(index, lanes);
-        store_elements<1>(codes + index, pack_u8(part, part, part, part, offset) ^ flip, lanes);
+        *part++ = rounded(index, lanes);
     });
+    store_first(codes + i, pack_u8(parts[0], parts[1], parts[2], parts[3], offset) ^ flip,
+                count - i);
 }
 
 }  // namespace pestle::PESTLE_ISA

@@ -4,6 +4,8 @@
 // where MSVC does not run.
 #pragma once
 
+#include <cstdint>
+
 #if defined(_MSC_VER) && !defined(__clang__)
 #define PESTLE_STANDARD_CXX 1
 #define PESTLE_INLINE __forceinline
@@ -47,22 +49,23 @@
 
 namespace pestle {
 
-/// Hints that the line at `address`, which need not be mapped, is about to be used.
-PESTLE_INLINE void prefetch([[maybe_unused]] const void* address) {
+/// Hints that the line `offset` bytes from `address`, which need not be mapped, is about to be
+/// used.
+PESTLE_INLINE void prefetch(std::uintptr_t address, std::int64_t offset = 0) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not leave its array.
+    [[maybe_unused]] const auto* line =
+        reinterpret_cast<const char*>(address + static_cast<std::uintptr_t>(offset));
 #ifdef PESTLE_X86
-    _mm_prefetch(static_cast<const char*>(address), _MM_HINT_T0);
+    _mm_prefetch(line, _MM_HINT_T0);
+#elif defined(_MSC_VER)
+    __prefetch(line);
 #elif !defined(PESTLE_STANDARD_CXX)
-    __builtin_prefetch(address);
+    __builtin_prefetch(line);
 #endif
 }
 
-/// The same for a line that is needed later, and should wait in the second-level cache.
-PESTLE_INLINE void prefetch_far([[maybe_unused]] const void* address) {
-#ifdef PESTLE_X86
-    _mm_prefetch(static_cast<const char*>(address), _MM_HINT_T1);
-#elif !defined(PESTLE_STANDARD_CXX)
-    __builtin_prefetch(address, 0, 2);
-#endif
+PESTLE_INLINE void prefetch(const void* address, std::int64_t offset = 0) {
+    prefetch(reinterpret_cast<std::uintptr_t>(address), offset);
 }
 
 /// One turn of a spin loop.
