@@ -38,9 +38,12 @@ class Case:
     @property
     def copies(self) -> int:
         """How many copies of the weights take turns. Cold ones overflow the last-level cache."""
+        if not self.cold:
+            return 1
         _, outputs, inputs = self.shape
-        size = outputs * inputs * WEIGHT_BYTES[self.kind]
-        return min(COLD_BYTES // size + 1, MOST_COPIES) if self.cold else 1
+        return min(
+            COLD_BYTES // (outputs * inputs * WEIGHT_BYTES[self.kind]) + 1, MOST_COPIES
+        )
 
 
 @dataclass
@@ -49,6 +52,8 @@ class Result:
     microseconds: dict[str, float]
     errors: dict[str, float] = field(default_factory=dict)
     """Relative to the size of the exact result."""
+    saturating: list[str] = field(default_factory=list)
+    """The contestants whose integer sums can be wrong."""
 
     @property
     def pestle(self) -> float:
@@ -64,11 +69,6 @@ class Result:
         return {
             name: time for name, time in self.microseconds.items() if name not in own
         }
-
-    def saturates(self, peer: str) -> bool:
-        """Whether a peer's integer sums are wrong, which shows as an error far above Pestle's."""
-        exact = self.case.interface == "cpp" and self.case.kind in ("static", "int8")
-        return exact and self.errors[peer] > 2 * self.errors["Pestle"]
 
     @property
     def meets_speed_rule(self) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 from cases import Case, Result
 from timing import Runner, race
 
+PEERS = ("FBGEMM", "oneDNN matmul", "oneDNN convolution")
 BOUNDS = ("arithmetic", "traffic")
 
 
@@ -45,11 +46,21 @@ class Native:
             name: functools.partial(run, handle) for name, handle in handles.items()
         }
 
+    @functools.cached_property
+    def saturating(self) -> list[str]:
+        """The contestants whose integer sums are wrong on extreme values."""
+        case = Case("cpp", "", "extreme", 1, False, (16, 16, 8))
+        with self.entered(case, ["Pestle", *PEERS]) as handles:
+            for run in self.runners(handles).values():
+                run(1)
+            error = self.library.contestant_error
+            return [name for name, handle in handles.items() if error(handle) > 0.1]
+
     def measure(self, case: Case, rounds: int) -> Result:
         tiny = Case(case.interface, case.isa, case.kind, case.threads, False, (1, 1, 1))
         with (
             self.entered(tiny, ["Pestle"]) as empty,
-            self.entered(case, ["Pestle", "FBGEMM", "oneDNN", *BOUNDS]) as handles,
+            self.entered(case, ["Pestle", *PEERS, *BOUNDS]) as handles,
         ):
             runners = self.runners({**handles, "empty call": empty["Pestle"]})
             times = race(runners, rounds, case.threads)
@@ -57,4 +68,5 @@ class Native:
                 name: self.library.contestant_error(one)
                 for name, one in handles.items()
             }
-        return Result(case, times, errors)
+        inexact = self.saturating if case.kind in ("static", "int8") else []
+        return Result(case, times, errors, inexact)

@@ -29,7 +29,7 @@ Array<float> noise(Index count, float deviation, std::mt19937_64& engine) {
 }  // namespace
 
 LinearJob::LinearJob(const std::string& kind, Index rows, Index outputs, Index inputs)
-    : is_static(kind == "static"),
+    : is_static(kind == "static" || kind == "extreme"),
       format(is_static ? Format::int8 : parse_format(kind)),
       m(rows),
       n(outputs),
@@ -38,6 +38,11 @@ LinearJob::LinearJob(const std::string& kind, Index rows, Index outputs, Index i
     x = noise(m * k, 1, engine);
     weight = noise(n * k, 1 / std::sqrt(static_cast<float>(k)), engine);
     bias = noise(n, 0.1F, engine);
+    if (kind == "extreme") {
+        std::ranges::fill(x, 255 * x_scale);
+        for (Index i = 0; i < n * k; ++i)
+            weight.data()[i] = (i % k < 2 ? -3.0F : 1.5F) / std::sqrt(static_cast<float>(k));
+    }
     if (format != Format::int8) return;
 
     weight_codes.resize(weight.size());

@@ -34,6 +34,7 @@ using Array = std::vector<T, AlignedAllocator<T>>;
 /// y = x * weight^T + bias, on the same seeded data for every contestant.
 struct LinearJob {
     /// `kind` is a weight format, with float input, or "static" for uint8 input and output.
+    /// "extreme" is "static" with values whose sums go wrong if pairs of products saturate.
     LinearJob(const std::string& kind, Index rows, Index outputs, Index inputs);
 
     /// The error of `y` against exact arithmetic on the floats, relative to its size, on a sample.

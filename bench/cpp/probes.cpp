@@ -9,43 +9,43 @@ namespace {
 constexpr int kSums = kRegisters >= 32 ? 24 : kRegisters >= 16 ? 12 : 2;
 
 /// `step(sum, a, b)` does `depth` multiply-adds in each lane.
-template <class Step>
+template <class Sum, class Step>
 PESTLE_INLINE std::int32_t repeat(Index count, Index depth, const void* operands,
                                   const Step& step) {
-    I32 a = load_i32(operands);
+    const I32 a = load_i32(operands);
     const I32 b = a ^ splat(kSignBit);
-    I32 sums[kSums];
-    unroll<kSums>([&](int i) PESTLE_INLINE_LAMBDA { sums[i] = splat(i << 23); });
+    decltype(splat(Sum{})) sums[kSums];
+    unroll<kSums>([&](int i) PESTLE_INLINE_LAMBDA { sums[i] = splat(static_cast<Sum>(i)); });
     for (; count > 0; count -= depth * kLanes * kSums) {
         unroll<kSums>([&](int i) PESTLE_INLINE_LAMBDA { sums[i] = step(sums[i], a, b); });
     }
-    unroll<kSums>([&](int i) PESTLE_INLINE_LAMBDA { a = a ^ sums[i]; });
-    return first_lane(sum_of_lanes(a));
+    unroll<kSums - 1>([&](int i) PESTLE_INLINE_LAMBDA { sums[0] = sums[0] + sums[i + 1]; });
+    return first_lane(sum_of_lanes(sums[0])) != 0;
 }
 
 std::int32_t multiply(Format format, Index count, const void* operands) {
     if (format == Format::int8) {
-        return repeat(count, 4, operands,
-                      [](I32 sum, [[maybe_unused]] I32 a, I32 b) PESTLE_INLINE_LAMBDA {
+        return repeat<std::int32_t>(
+            count, 4, operands, [](I32 sum, [[maybe_unused]] I32 a, I32 b) PESTLE_INLINE_LAMBDA {
 #if defined(PESTLE_HAS_DOT_U8S8)
-                          return dot_u8s8(sum, a, b);
+                return dot_u8s8(sum, a, b);
 #elif defined(PESTLE_HAS_DOT_S8S8)
             return dot_s8s8(sum, a, b);
 #else
             // The sequence that saturates. Its product depends on the sum, or it would be done once.
             return dot_small_u8s8(sum, sum, b);
 #endif
-                      });
+            });
     }
 #ifdef PESTLE_HAS_DOT_BF16
     if (format == Format::bfloat16) {
-        return repeat(count, 2, operands, [](I32 sum, I32 a, I32 b) PESTLE_INLINE_LAMBDA {
-            return as_bits(dot_bf16(as_float(sum), a, b));
+        return repeat<float>(count, 2, operands, [](F32 sum, I32 a, I32 b) PESTLE_INLINE_LAMBDA {
+            return dot_bf16(sum, a, b);
         });
     }
 #endif
-    return repeat(count, 1, operands, [](I32 sum, I32 a, I32 b) PESTLE_INLINE_LAMBDA {
-        return as_bits(multiply_add(as_float(a), as_float(b), as_float(sum)));
+    return repeat<float>(count, 1, operands, [](F32 sum, I32 a, I32 b) PESTLE_INLINE_LAMBDA {
+        return multiply_add(as_float(a), as_float(b), sum);
     });
 }
 

@@ -1,5 +1,6 @@
 #include "gemm/driver.hpp"
 
+#include <algorithm>
 #include <atomic>
 
 #include "runtime/memory.hpp"
@@ -15,12 +16,14 @@ constexpr Index kMostRows = 192;
 constexpr Index kFewestOwnRows = 48;
 /// Enough to even out workers that start late or run slowly.
 constexpr Index kTasksPerWorker = 8;
+/// Claiming a task from another core costs a few per cent of this.
+constexpr double kLeastTaskNs = 4000;
 constexpr Index kMostCarriedColumns = 512;
 
 Index choose_block_rows(const Gemm& gemm, int workers) {
     const Index rows = gemm.y.rows;
     const Index tile = gemm.product().tile_rows;
-    if (rows <= tile) return rows;
+    if (rows <= gemm.product().tallest_tile) return rows;
     const Index most = lesser(kMostRows, kInputBytes / greater(InputPlan::row_bytes(gemm), 1));
     Index blocks = ceil_div(rows, most);
     if (rows >= workers * kFewestOwnRows || rows >= gemm.y.cols) blocks = round_up(blocks, workers);
@@ -42,7 +45,7 @@ double estimate_ns(const KernelTable& table, const Layout& weights, Index rows) 
     return static_cast<double>(rows) * per_row + static_cast<double>(weights.size) / kBytesPerNs;
 }
 
-GemmPlan::GemmPlan(const Gemm& gemm, int workers)
+GemmPlan::GemmPlan(const Gemm& gemm, int workers, double serial_ns)
     : block_rows_(choose_block_rows(gemm, workers)),
       row_blocks_(ceil_div(gemm.y.rows, block_rows_)),
       strip_columns_(StripRunner::strip_columns(gemm.product(), block_rows_)),
@@ -53,7 +56,9 @@ GemmPlan::GemmPlan(const Gemm& gemm, int workers)
                         gemm.weights.blocks * input_.block_bytes() <= kInputBytes),
       carry_columns_(gemm.weights.blocks > 1 ? strip_columns_ : 0) {
     if (workers > 1) {
-        const Index wanted = keeps_all_blocks_ ? kTasksPerWorker * workers : workers;
+        const Index worthwhile = std::clamp<Index>(
+            static_cast<Index>(serial_ns / kLeastTaskNs) / workers, 1, kTasksPerWorker);
+        const Index wanted = workers * (keeps_all_blocks_ ? worthwhile : 1);
         column_ranges_ = lesser(strips_, ceil_div(wanted, row_blocks_));
     }
     if (gemm.weights.blocks > 1 && !StripRunner::carries_in_output(gemm)) {
@@ -99,14 +104,17 @@ bool GemmPlan::work(const Gemm& gemm, Claims& claims, std::byte* memory) const {
 }
 
 bool multiply(const Gemm& gemm, Executor* executor) {
-    const Team team(executor, estimate_ns(gemm.table, gemm.weights, gemm.y.rows));
-    const GemmPlan plan(gemm, team.size());
+    const double serial_ns = estimate_ns(gemm.table, gemm.weights, gemm.y.rows);
+    const Team team(executor, serial_ns);
+    const GemmPlan plan(gemm, team.size(), serial_ns);
     const Scratch memory(team.size() * plan.worker_bytes());
+    if (team.size() == 1) {
+        Claims all(plan.tasks());
+        return plan.work(gemm, all, memory.as());
+    }
     std::atomic<bool> met_nan = false;
-    team.run(plan.tasks(), [&](Claims& claims) {
-        if (!plan.work(gemm, claims, memory.as(claims.worker() * plan.worker_bytes()))) {
-            met_nan = true;
-        }
+    team.run(plan.tasks(), [gemm, plan, first = memory.as(), &met_nan](Claims& claims) {
+        if (!plan.work(gemm, claims, first + claims.worker() * plan.worker_bytes())) met_nan = true;
     });
     return !met_nan;
 }

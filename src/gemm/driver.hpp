@@ -18,7 +18,7 @@ double estimate_ns(const KernelTable& table, const Layout& weights, Index rows);
 /// How a product is cut up. It also serves any other with the same shapes, types and strides.
 class GemmPlan {
 public:
-    GemmPlan(const Gemm& gemm, int workers);
+    explicit GemmPlan(const Gemm& gemm, int workers = 1, double serial_ns = 0);
 
     [[nodiscard]] Index tasks() const { return row_blocks_ * column_ranges_; }
     [[nodiscard]] Index worker_bytes() const { return worker_bytes_; }

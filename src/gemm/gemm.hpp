@@ -10,10 +10,10 @@ namespace pestle {
 /// Checked arguments with the meaning that `linear` gives them. `y` is not empty.
 struct Gemm {
     const KernelTable& table;
-    const ConstMatrix& x;
+    ConstMatrix x;
     const Layout& weights;
-    const Matrix& y;
-    const LinearOptions& options;
+    Matrix y;
+    LinearOptions options;
     /// For 8-bit `x`, a bound on the magnitude of a sum over all of K with its int32 bias.
     Index largest_sum = INT64_MAX;
     /// Replaces `options.input.zero_point`, for int32 output.

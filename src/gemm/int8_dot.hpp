@@ -56,6 +56,7 @@ struct Int8Dot : Int8DotBase {
 /// negative codes, which the row's offset puts back.
 struct Int8Dot : Int8DotBase {
     static constexpr int kRows = 5;
+    static constexpr int kTallest = kRows;
     static constexpr DType kRowDType = DType::int8;
     static constexpr int kRowStepBytes = 8;
     static constexpr std::int32_t kCodeShift = 0;

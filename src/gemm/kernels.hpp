@@ -20,7 +20,7 @@ inline constexpr int kActivations = static_cast<int>(Activation::silu) + 1;
 
 inline constexpr int kPanelColumns = 64;
 inline constexpr int kGroupColumns = 16;
-inline constexpr int kMaxTileRows = 6;
+inline constexpr int kMaxTileRows = 10;
 inline constexpr int kMaxTileVectors = 8;
 
 inline constexpr int kMaxOutliers = 32;
@@ -117,6 +117,8 @@ struct Product {
     /// By TileOutput, rows - 1 and vectors - 1.
     Tile tiles[3][kMaxTileRows][kMaxTileVectors];
     int tile_rows;
+    /// Up to this many rows, one narrow tile beats two that each read the weights.
+    int tallest_tile;
     int lanes;
     /// The widest tile for each height. Low tiles are wider, to have enough independent sums.
     int tile_vectors[kMaxTileRows];

@@ -156,8 +156,8 @@ private:
     void run_apart(const Team& team, Index count, const Layout& widest) const {
         // The first and last pieces have the two widths that there are.
         const Index plan_bytes = greater(
-            GemmPlan(gemm(piece(0), widest), 1).worker_bytes(),
-            GemmPlan(gemm(piece(count - 1), layout(piece(count - 1).column)), 1).worker_bytes());
+            GemmPlan(gemm(piece(0), widest)).worker_bytes(),
+            GemmPlan(gemm(piece(count - 1), layout(piece(count - 1).column))).worker_bytes());
         const Scratch memory(team.size() * (widest.size + plan_bytes));
         team.run(count, [&](Claims& claims) {
             std::byte* buffer = memory.as(claims.worker() * (widest.size + plan_bytes));
@@ -167,7 +167,7 @@ private:
                     pack_all(table_, packed, b, &serial_executor());
                 },
                 [&](const Gemm& product) {
-                    const GemmPlan plan(product, 1);
+                    const GemmPlan plan(product);
                     Claims all(plan.tasks());
                     plan.work(product, all, buffer + widest.size);
                 });

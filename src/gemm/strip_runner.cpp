@@ -86,23 +86,20 @@ void StripRunner::run(const InputRows& input, Index row, Index rows, const Layou
     const Layout& weights = gemm_.weights;
     row_ = row;
     first_column_ = begin;
-    tiles_ = ceil_div(rows, product_.tile_rows);
-    tile_rows_ = rows / tiles_;
-    taller_tiles_ = rows % tiles_;
+    const bool is_one_tile =
+        rows <= product_.tallest_tile && strip_columns_ <= strip_columns(product_, rows);
+    tiles_ = is_one_tile ? 1 : ceil_div(rows, product_.tile_rows);
+    tile_rows_ = is_one_tile ? rows : rows / tiles_;
+    taller_tiles_ = rows - tiles_ * tile_rows_;
 
     strip_.rows = rows;
     strip_.steps = block.steps;
     strip_.a = input.first;
     strip_.a_stride = input.stride;
     strip_.row_terms = input.terms;
-    // While the tiles of a panel run, they fetch the next one. A lone tile has no time for that,
-    // and fetches a little ahead of itself.
-    constexpr Index kNearAhead = 4096;
-    const Index column_bytes = block.steps * weights.unit_bytes;
-    const bool is_lone = tiles_ == 1 && strip_columns_ == kPanelColumns;
-    const Index distance = is_lone ? kNearAhead : kPanelColumns * column_bytes;
-    const auto values = reinterpret_cast<std::uintptr_t>(weights.array(block.values_offset));
-    strip_.ahead_step = ceil_div(strip_columns_ * weights.unit_bytes, tiles_);
+    const Index step_bytes = strip_columns_ * weights.unit_bytes;
+    const Index weights_step = is_one_tile ? step_bytes : ceil_div(step_bytes, tiles_);
+    const bool last = block.first + block.count == weights.inputs;
 
     const int lane_bits = std::countr_zero(static_cast<unsigned>(product_.lanes));
     for (column_ = begin; column_ < end; column_ += strip_columns_) {
@@ -111,14 +108,39 @@ void StripRunner::run(const InputRows& input, Index row, Index rows, const Layou
         const auto [offset, step_stride] = weights.units(block, column_);
         strip_.b = weights.array(offset);
         strip_.step_stride = step_stride;
-        strip_.ahead = values + static_cast<std::uintptr_t>(column_ * column_bytes + distance);
+        look_ahead(block, weights_step, last);
         if (weights.format == Format::int8) {
             strip_.column_terms = {
                 weights.array<float>(weights.scales_offset, column_),
                 weights.array<std::int32_t>(block.sums_offset, column_),
                 weights.array<std::int32_t>(weights.zero_points_offset, column_)};
         }
-        run_strip(input, block.first == 0, block.first + block.count == weights.inputs);
+        run_strip(input, block.first == 0, last);
+    }
+}
+
+/// While the tiles of a panel run, they fetch the next one, or after the last the next input rows.
+/// A lone tile has no time for that, and fetches a little ahead of itself.
+void StripRunner::look_ahead(const Layout::Block& block, Index weights_step, bool last) {
+    constexpr Index kNear = 4096;
+    const auto aim = [&](const void* base, Index offset, Index step) {
+        strip_.ahead = reinterpret_cast<std::uintptr_t>(base) + static_cast<std::uintptr_t>(offset);
+        strip_.ahead_step = step;
+    };
+    const Layout& weights = gemm_.weights;
+    const ConstMatrix& x = gemm_.x;
+    if (tiles_ == 1 && strip_columns_ == kPanelColumns) {
+        aim(strip_.b, kNear, strip_.step_stride);
+    } else if (!last || (column_ | (kPanelColumns - 1)) + 1 < weights.outputs) {
+        aim(&weights,
+            block.values_offset + (column_ + kPanelColumns) * block.steps * weights.unit_bytes,
+            weights_step);
+    } else if (row_ + strip_.rows < x.rows && x.row_stride == x.cols &&
+               column_ % kPanelColumns == 0) {
+        aim(x.at(row_ + strip_.rows, 0), 0,
+            lesser(tile_rows_ * weights.depth * size_of(x.dtype), 2 * kCacheLine));
+    } else {
+        aim(strip_.b, 0, 0);
     }
 }
 

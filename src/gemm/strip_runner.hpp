@@ -13,7 +13,8 @@ class StripRunner {
 public:
     /// The width of a strip in a block of `rows` rows.
     static Index strip_columns(const Product& product, Index rows) {
-        return Index{product.lanes} * product.tile_vectors[lesser(rows, product.tile_rows) - 1];
+        const Index height = rows <= product.tallest_tile ? rows : product.tile_rows;
+        return Index{product.lanes} * product.tile_vectors[height - 1];
     }
 
     /// Whether the output itself can hold the sums between blocks of K, but for a ragged last
@@ -43,6 +44,7 @@ private:
     [[nodiscard]] bool is_readable(const ConstMatrix& part, DType dtype) const;
     [[nodiscard]] const void* bias(DType dtype);
 
+    void look_ahead(const Layout::Block& block, Index weights_step, bool last);
     void run_strip(const InputRows& input, bool first, bool last);
     void start_sums(bool first);
     [[nodiscard]] bool prepare_requantizing();

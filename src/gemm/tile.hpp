@@ -4,6 +4,7 @@
 //     Sum, kUnitBytes, kRowStepBytes, kRowDType     the types and sizes of one step
 //     kPhases                                       how many products make up a step
 //     kRows, kVectors                               the largest tile that the registers hold
+//     kTallest                                      the most rows of a tile half as wide
 //     weights(address, phase), input(address, phase), accumulate(sum, input, weights)
 // An Ends says how sums begin and end:
 //     start(strip, row, sums), finish(strip, row, sums), kOutput
@@ -19,6 +20,7 @@ namespace pestle::PESTLE_ISA {
 struct DefaultTile {
     static constexpr int kRows = kRegisters >= 16 ? 6 : 2;
     static constexpr int kVectors = kRegisters >= 32 ? 4 : kRegisters >= 16 ? 2 : 1;
+    static constexpr int kTallest = kRegisters >= 32 && kLanes == 16 ? kMaxTileRows : kRows;
 };
 
 template <int kRows, int kVectors, class Body>
@@ -83,6 +85,8 @@ void run_tiles(const Strip& strip) {
                 }
             }
             ahead += ahead_step;
+            // Hardware prefetchers are slow to follow a strip that skips most of each step.
+            if constexpr (kLanes < 16 && kVectors * kLanes == kGroupColumns) prefetch(b, 2048);
             unroll<Dot::kPhases>([&](int phase) PESTLE_INLINE_LAMBDA {
                 decltype(Dot::weights(b, 0)) weights[kVectors];
                 unroll<kVectors>([&](Index j) PESTLE_INLINE_LAMBDA {
@@ -105,25 +109,27 @@ template <class Dot>
 PESTLE_INLINE constexpr int widest_tile(int rows) {
     if (kRegisters < 16) return Dot::kVectors;
     if (rows == 1) return static_cast<int>(lesser(kMaxTileVectors, kPanelColumns / kLanes));
-    return rows == 2 ? 4 : Dot::kVectors;
+    if (rows == 2) return 4;
+    return rows <= Dot::kRows ? Dot::kVectors : Dot::kVectors / 2;
 }
 
-template <class Dot, class Ends, int kRows = Dot::kRows, int kVectors = Dot::kVectors>
+template <class Dot, class Ends, int kRows = Dot::kTallest, int kVectors = widest_tile<Dot>(kRows)>
 void install_tiles(Product& product) {
     product.tiles[static_cast<int>(Ends::kOutput)][kRows - 1][kVectors - 1] =
         run_tiles<Dot, Ends, kRows, kVectors>;
     if constexpr (kVectors > 1) {
         install_tiles<Dot, Ends, kRows, kVectors - 1>(product);
     } else if constexpr (kRows > 1) {
-        install_tiles<Dot, Ends, kRows - 1, widest_tile<Dot>(kRows - 1)>(product);
+        install_tiles<Dot, Ends, kRows - 1>(product);
     }
 }
 
 template <class Dot, class... Ends>
 void install_product(Product& product) {
     product.tile_rows = Dot::kRows;
+    product.tallest_tile = Dot::kTallest;
     product.lanes = kLanes;
-    for (int rows = 1; rows <= Dot::kRows; ++rows) {
+    for (int rows = 1; rows <= Dot::kTallest; ++rows) {
         product.tile_vectors[rows - 1] = widest_tile<Dot>(rows);
     }
     product.row_dtype = Dot::kRowDType;

@@ -30,16 +30,17 @@ Team::Team(Executor* executor, double serial_ns)
     size_ = worth < available ? static_cast<int>(worth) : available;
 }
 
-void Team::share(Index tasks, const void* body, Call call) const {
-    struct Job {
+void Team::share(Index tasks, const void* body, Index body_bytes, Call call) const {
+    struct alignas(kCacheLine) Job {
         const void* body;
+        Index body_bytes;
         Call call;
         Claims::Run* runs;
         int workers;
     };
     const int workers = static_cast<int>(lesser(size_, tasks));
     const Scratch memory(workers * Index{sizeof(Claims::Run)});
-    Job job{body, call, memory.as<Claims::Run>(), workers};
+    Job job{body, body_bytes, call, memory.as<Claims::Run>(), workers};
     for (int worker = 0; worker < workers; ++worker) {
         auto* run = new (job.runs + worker) Claims::Run;
         run->next.store(tasks * worker / workers, std::memory_order_relaxed);
@@ -47,6 +48,9 @@ void Team::share(Index tasks, const void* body, Call call) const {
     }
     const auto work = [](void* context, int worker) {
         const Job& shared = *static_cast<const Job*>(context);
+        prefetch(shared.runs + worker);
+        for (Index at = 0; at < shared.body_bytes + kCacheLine; at += kCacheLine)
+            prefetch(shared.body, at);
         Claims claims(shared.runs, shared.workers, worker);
         shared.call(shared.body, claims);
     };

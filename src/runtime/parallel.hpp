@@ -53,7 +53,8 @@ public:
     [[nodiscard]] int size() const { return size_; }
 
     /// Calls `body(claims)` on at most size() workers, which share the tasks in [0, tasks). `body`
-    /// takes tasks until none is left, and must not throw.
+    /// takes tasks until none is left, and must not throw. What it captures by value reaches
+    /// other cores in one trip, rather than one for each reference.
     template <class Body>
     void run(Index tasks, const Body& body) const {
         if (size_ == 1 || tasks <= 1) {
@@ -61,7 +62,7 @@ public:
             body(all);
             return;
         }
-        share(tasks, &body, [](const void* erased, Claims& claims) {
+        share(tasks, &body, sizeof body, [](const void* erased, Claims& claims) {
             (*static_cast<const Body*>(erased))(claims);
         });
     }
@@ -79,7 +80,7 @@ public:
 private:
     using Call = void (*)(const void* body, Claims& claims);
 
-    void share(Index tasks, const void* body, Call call) const;
+    void share(Index tasks, const void* body, Index body_bytes, Call call) const;
 
     Executor* executor_;
     int size_ = 1;

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "runtime/arithmetic.hpp"
+#include "simd/partial.hpp"
 
 namespace pestle::PESTLE_ISA {
 
@@ -135,7 +136,21 @@ PESTLE_INLINE void store_zipped(void* target, I32 a, I32 b) {
     _mm256_storeu_si256(vectors + 1, _mm256_permute2x128_si256(low, high, 0x31));
 }
 
-}  // namespace pestle::PESTLE_ISA
+// These two avoid vmaskmov, which is slow on many AMD cores and has no byte form.
+PESTLE_INLINE I32 load_first(const void* source, Index bytes) {
+    if (bytes == 32) return load_bytes<32>(source);
+    const auto [low, high] =
+        load_words(static_cast<const std::byte*>(source) + (bytes & 16), bytes);
+    const __m128i rest = _mm_set_epi64x(static_cast<long long>(high), static_cast<long long>(low));
+    if (bytes < 16) return {_mm256_set_m128i(_mm_setzero_si128(), rest)};
+    return {_mm256_inserti128_si256(load_bytes<16>(source).raw, rest, 1)};
+}
 
-// Not vmaskmov: it is slow on many AMD cores, and has no byte form.
-#include "simd/partial.hpp"
+PESTLE_INLINE void store_first(void* target, I32 value, Index bytes) {
+    if (bytes == 32) return store_bytes<32>(target, value);
+    std::byte buffer[32];
+    store_bytes<32>(buffer, value);
+    copy_short<16>(target, buffer, bytes);
+}
+
+}  // namespace pestle::PESTLE_ISA

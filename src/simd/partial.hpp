@@ -1,34 +1,48 @@
-// load_first and store_first for instruction sets without byte masks. Include it after load_bytes
-// and store_bytes are declared.
+// Reading and writing a few bytes, for instruction sets without byte masks. Nothing here is a call,
+// which would spill every vector register.
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 
 #include "runtime/arithmetic.hpp"
 
 namespace pestle::PESTLE_ISA {
 
-/// Copies fewer than 2 * kPiece bytes without a call, which would spill every vector register.
+/// Copies fewer than 2 * kPiece bytes.
 template <std::size_t kPiece>
-PESTLE_INLINE void copy_short(std::byte* target, const std::byte* source, Index bytes) {
+PESTLE_INLINE void copy_short(void* target, const void* source, Index bytes) {
     const Index taken = bytes & Index{kPiece};
     if (taken != 0) std::memcpy(target, source, kPiece);
-    if constexpr (kPiece > 1) copy_short<kPiece / 2>(target + taken, source + taken, bytes);
+    if constexpr (kPiece > 1) {
+        copy_short<kPiece / 2>(static_cast<std::byte*>(target) + taken,
+                               static_cast<const std::byte*>(source) + taken, bytes);
+    }
 }
 
-PESTLE_INLINE I32 load_first(const void* source, Index bytes) {
-    if (bytes == sizeof(I32)) return load_bytes<sizeof(I32)>(source);
-    std::byte buffer[sizeof(I32)] = {};
-    copy_short<sizeof(I32) / 2>(buffer, static_cast<const std::byte*>(source), bytes);
-    return load_bytes<sizeof(I32)>(buffer);
+/// Fewer than 2 * kPiece bytes, followed by zeros. They meet in a register, because loading what
+/// several smaller stores have just written stalls.
+template <std::size_t kPiece = 4>
+PESTLE_INLINE std::uint64_t load_short(const std::byte* source, Index bytes) {
+    const Index taken = bytes & Index{kPiece};
+    std::uint64_t word = 0;
+    if (taken != 0) std::memcpy(&word, source, kPiece);
+    if constexpr (kPiece > 1) word |= load_short<kPiece / 2>(source + taken, bytes) << (8 * taken);
+    return word;
 }
 
-PESTLE_INLINE void store_first(void* target, I32 value, Index bytes) {
-    if (bytes == sizeof(I32)) return store_bytes<sizeof(I32)>(target, value);
-    std::byte buffer[sizeof(I32)];
-    store_bytes<sizeof(I32)>(buffer, value);
-    copy_short<sizeof(I32) / 2>(static_cast<std::byte*>(target), buffer, bytes);
+struct Words {
+    std::uint64_t low;
+    std::uint64_t high;
+};
+
+/// The same for the `bytes % 16` bytes at `source`.
+PESTLE_INLINE Words load_words(const std::byte* source, Index bytes) {
+    Words words{0, load_short(source + (bytes & 8), bytes)};
+    if ((bytes & 8) == 0) return {words.high, 0};
+    std::memcpy(&words.low, source, 8);
+    return words;
 }
 
 }  // namespace pestle::PESTLE_ISA

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "runtime/arithmetic.hpp"
+#include "simd/partial.hpp"
 
 namespace pestle::PESTLE_ISA {
 
@@ -113,6 +114,18 @@ PESTLE_INLINE void store_bytes(void* target, I32 value) {
     std::memcpy(target, &value, kBytes);
 }
 
+/// Reads `bytes` bytes, up to a whole vector, and zeroes the rest. The memory beyond is not
+/// touched.
+PESTLE_INLINE I32 load_first(const void* source, Index bytes) {
+    I32 result{};
+    copy_short<sizeof result>(&result, source, bytes);
+    return result;
+}
+
+PESTLE_INLINE void store_first(void* target, I32 value, Index bytes) {
+    copy_short<sizeof value>(target, &value, bytes);
+}
+
 /// Each lane is at most 65535.
 PESTLE_INLINE I32 narrow_u16(I32 a) {
     Elements<std::uint16_t> result{};
@@ -204,7 +217,3 @@ PESTLE_INLINE I32 dot_u8s8(I32 sum, I32 a, I32 b) {
 #undef PESTLE_LANES
 
 }  // namespace pestle::PESTLE_ISA
-
-// load_first reads `bytes` bytes, up to a whole vector, and zeroes the rest; store_first writes
-// that many. Neither touches the memory beyond.
-#include "simd/partial.hpp"

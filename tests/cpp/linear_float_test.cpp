@@ -128,14 +128,14 @@ TEST(LinearFloat, RunsEveryTile) {
     const auto small_integer = [&](Index, Index) {
         return static_cast<double>(random.between(-4, 4));
     };
-    const TestMatrix x(DType::float32, 6, 9, small_integer);
+    const TestMatrix x(DType::float32, 10, 9, small_integer);
     const TestMatrix codes(DType::int8, 128, 9, small_integer);
     const TestMatrix floats(DType::float32, 128, 9, [&](Index n, Index k) { return codes(n, k); });
-    const TestMatrix x_codes(DType::int8, 6, 9, [&](Index i, Index k) { return x(i, k); });
+    const TestMatrix x_codes(DType::int8, 10, 9, [&](Index i, Index k) { return x(i, k); });
     on_every_isa([&] {
-        for (Index size = 0; size < Index{6} * 32; ++size) {
-            const Index m = size % 6 + 1;
-            const Index n = (size / 6 + 1) * 4;
+        for (Index size = 0; size < Index{10} * 32; ++size) {
+            const Index m = size % 10 + 1;
+            const Index n = (size / 10 + 1) * 4;
             const auto expected = multiply_rows(x.values(), m, codes.values(), n, 9);
             for (const Format format : {Format::float32, Format::float16, Format::bfloat16}) {
                 const PackedWeights weights(floats.view().block(0, 0, n, 9), format);
