@@ -41,9 +41,7 @@ class Case:
         if not self.cold:
             return 1
         _, outputs, inputs = self.shape
-        return min(
-            COLD_BYTES // (outputs * inputs * WEIGHT_BYTES[self.kind]) + 1, MOST_COPIES
-        )
+        return min(COLD_BYTES // (outputs * inputs * WEIGHT_BYTES[self.kind]) + 1, MOST_COPIES)
 
 
 @dataclass
@@ -66,9 +64,7 @@ class Result:
     @property
     def peers(self) -> dict[str, float]:
         own = ("Pestle", "arithmetic", "traffic", "empty call")
-        return {
-            name: time for name, time in self.microseconds.items() if name not in own
-        }
+        return {name: time for name, time in self.microseconds.items() if name not in own}
 
     @property
     def meets_speed_rule(self) -> bool:

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from cases import Case, Result
-from timing import Runner, race
+from pestle._timing import Runner, race
 
 PEERS = ("FBGEMM", "oneDNN matmul", "oneDNN convolution")
 BOUNDS = ("arithmetic", "traffic")
@@ -22,9 +22,7 @@ class Native:
         self.library.contestant_error.restype = ctypes.c_double
 
     @contextmanager
-    def entered(
-        self, case: Case, names: Iterable[str]
-    ) -> Iterator[dict[str, ctypes.c_void_p]]:
+    def entered(self, case: Case, names: Iterable[str]) -> Iterator[dict[str, ctypes.c_void_p]]:
         """Set up those of the named contestants that do this job."""
         library = self.library
         with ExitStack() as stack:
@@ -33,18 +31,14 @@ class Native:
             stack.callback(library.delete_job, job)
             handles = {}
             for name in names:
-                if handle := ctypes.c_void_p(
-                    library.new_contestant(name.encode(), job)
-                ):
+                if handle := ctypes.c_void_p(library.new_contestant(name.encode(), job)):
                     stack.callback(library.delete_contestant, handle)
                     handles[name] = handle
             yield handles
 
     def runners(self, handles: dict[str, ctypes.c_void_p]) -> dict[str, Runner]:
         run = self.library.run_contestant
-        return {
-            name: functools.partial(run, handle) for name, handle in handles.items()
-        }
+        return {name: functools.partial(run, handle) for name, handle in handles.items()}
 
     @functools.cached_property
     def saturating(self) -> list[str]:
@@ -64,9 +58,6 @@ class Native:
         ):
             runners = self.runners({**handles, "empty call": empty["Pestle"]})
             times = race(runners, rounds, case.threads)
-            errors = {
-                name: self.library.contestant_error(one)
-                for name, one in handles.items()
-            }
+            errors = {name: self.library.contestant_error(one) for name, one in handles.items()}
         inexact = self.saturating if case.kind in ("static", "int8") else []
         return Result(case, times, errors, inexact)

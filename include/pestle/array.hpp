@@ -14,8 +14,8 @@ enum class DType : std::uint8_t {
     float64,
     float16,
     bfloat16,
-    float8_e4m3,  ///< OCP E4M3: largest value 448, no infinity.
-    float8_e5m2,  ///< OCP E5M2: largest value 57344.
+    float8_e4m3fn,  ///< OCP E4M3: largest value 448, no infinity.
+    float8_e5m2,    ///< OCP E5M2: largest value 57344.
     uint8,
     int8,
     int32,

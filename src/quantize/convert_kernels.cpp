@@ -97,7 +97,7 @@ void install_convert_kernels(KernelTable& table) {
     set(DType::float64, cast<double, float>, cast<float, double>);
     set(DType::float16, decode<Float16>, encode<Float16>);
     set(DType::bfloat16, decode<BFloat16>, encode<BFloat16>);
-    set(DType::float8_e4m3, decode<Float8E4M3>, encode<Float8E4M3>);
+    set(DType::float8_e4m3fn, decode<Float8E4M3>, encode<Float8E4M3>);
     set(DType::float8_e5m2, decode<Float8E5M2>, encode<Float8E5M2>);
     kernels.transpose[0] = transpose_matrix<1>;
     kernels.transpose[1] = transpose_matrix<2>;

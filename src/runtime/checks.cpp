@@ -11,7 +11,7 @@
 namespace pestle {
 namespace {
 
-constexpr std::array kDTypeNames{"float32",     "float64", "float16", "bfloat16", "float8_e4m3",
+constexpr std::array kDTypeNames{"float32",     "float64", "float16", "bfloat16", "float8_e4m3fn",
                                  "float8_e5m2", "uint8",   "int8",    "int32"};
 
 /// The addresses that a non-empty matrix spans.

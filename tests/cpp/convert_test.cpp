@@ -7,7 +7,7 @@
 namespace pestle::test {
 namespace {
 
-constexpr DType kSmallFloats[] = {DType::float16, DType::bfloat16, DType::float8_e4m3,
+constexpr DType kSmallFloats[] = {DType::float16, DType::bfloat16, DType::float8_e4m3fn,
                                   DType::float8_e5m2};
 
 bool same_value(double a, double b) {

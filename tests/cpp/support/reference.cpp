@@ -20,7 +20,7 @@ SmallFloat describe(DType dtype) {
     switch (dtype) {
         case DType::float16: return {16, 10, 0x7BFF, true};
         case DType::bfloat16: return {16, 7, 0x7F7F, true};
-        case DType::float8_e4m3: return {8, 3, 0x7E, false};
+        case DType::float8_e4m3fn: return {8, 3, 0x7E, false};
         default: return {8, 2, 0x7B, true};
     }
 }

@@ -8,8 +8,6 @@ Runner = Callable[[int], float]
 """Does a job some number of times, and returns the seconds taken."""
 
 SAMPLE_SECONDS = 0.003
-SETTLE_SECONDS = 0.002
-"""Longer than any contestant's idle threads keep spinning."""
 
 
 def repeating(call: Callable[[], object]) -> Runner:
@@ -30,6 +28,16 @@ def calls_per_sample(run: Runner) -> int:
     return max(round(count * SAMPLE_SECONDS / seconds), 1)
 
 
+def _wait_for_idle_threads() -> None:
+    """Return when the previous contestant's threads have stopped spinning, or after a second."""
+    nap = 0.005
+    for _ in range(200):
+        used = time.process_time()
+        time.sleep(nap)
+        if time.process_time() - used < nap / 10:
+            return
+
+
 def race(runners: Mapping[str, Runner], rounds: int, threads: int) -> dict[str, float]:
     """Return each runner's median microseconds for a call, over rounds in which they take turns.
 
@@ -40,7 +48,7 @@ def race(runners: Mapping[str, Runner], rounds: int, threads: int) -> dict[str, 
     for _ in range(rounds):
         for name, run in runners.items():
             if threads > 1:
-                time.sleep(SETTLE_SECONDS)
+                _wait_for_idle_threads()
             run(counts[name] // 2 + 1)
             samples[name].append(run(counts[name]) / counts[name] * 1e6)
     return {name: statistics.median(times) for name, times in samples.items()}

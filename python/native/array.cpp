@@ -1,0 +1,182 @@
+#include "array.hpp"
+
+#include <algorithm>
+#include <string_view>
+
+#include "torch_bridge.hpp"
+
+namespace pestle::python {
+namespace {
+
+/// What NumPy's array interface protocol puts in `__array_struct__`.
+struct ArrayInterface {
+    static constexpr int kNativeByteOrder = 0x200;
+
+    int two;
+    int axes;
+    char kind;
+    int item_size;
+    int flags;
+    const Py_intptr_t* shape;
+    const Py_intptr_t* strides;
+    void* data;
+};
+
+/// The references are never dropped, because the interpreter may be gone before static destructors.
+struct NumPy {
+    nb::handle array_type = nb::object(nb::module_::import_("numpy").attr("ndarray")).release();
+    nb::handle empty = nb::object(nb::module_::import_("numpy").attr("empty")).release();
+    nb::handle interface_name = PyUnicode_InternFromString("__array_struct__");
+    std::array<nb::handle, kDTypes> dtypes{};
+};
+
+NumPy* numpy = nullptr;
+
+std::optional<DType> numpy_dtype(nb::handle array, const ArrayInterface& interface) {
+    const int size = interface.item_size;
+    if (interface.kind == 'f' && size == 4) return DType::float32;
+    if (interface.kind == 'f' && size == 8) return DType::float64;
+    if (interface.kind == 'f' && size == 2) return DType::float16;
+    if (interface.kind == 'u' && size == 1) return DType::uint8;
+    if (interface.kind == 'i' && size == 1) return DType::int8;
+    if (interface.kind == 'i' && size == 4) return DType::int32;
+    const nb::str name(nb::object(array.attr("dtype").attr("name")));
+    for (const DType dtype : {DType::bfloat16, DType::float8_e4m3fn, DType::float8_e5m2}) {
+        if (std::string_view(name.c_str()) == name_of(dtype)) return dtype;
+    }
+    return std::nullopt;
+}
+
+bool describe_numpy(nb::handle array, Geometry& geometry) {
+    const auto capsule = nb::cast<nb::capsule>(nb::getattr(array, numpy->interface_name));
+    const auto& interface = *static_cast<const ArrayInterface*>(capsule.data());
+    const std::optional<DType> dtype = numpy_dtype(array, interface);
+    if (!dtype || (interface.flags & ArrayInterface::kNativeByteOrder) == 0) return false;
+    geometry.data = interface.data;
+    geometry.dtype = *dtype;
+    geometry.axes = interface.axes;
+    for (std::size_t axis = 0; axis < static_cast<std::size_t>(interface.axes); ++axis) {
+        if (interface.strides[axis] % interface.item_size != 0) return false;
+        geometry.shape[axis] = interface.shape[axis];
+        geometry.strides[axis] = interface.strides[axis] / interface.item_size;
+    }
+    return true;
+}
+
+nb::object make_numpy(std::span<const Index> shape, DType dtype) {
+    nb::handle& type = numpy->dtypes.at(static_cast<std::size_t>(dtype));
+    if (!type.is_valid()) type = helper("numpy_dtype")(name_of(dtype)).release();
+    return numpy->empty(as_tuple(shape), type);
+}
+
+struct Axis {
+    Index size = 1;
+    Index stride = 1;
+};
+
+/// The axes from `begin` to `end` as one, if their strides allow it.
+std::optional<Axis> merge(const Geometry& geometry, int begin, int end) {
+    Axis merged;
+    for (int axis = end - 1; axis >= begin; --axis) {
+        const Index size = geometry.shape.data()[axis];
+        const Index stride = geometry.strides.data()[axis];
+        if (size == 1) continue;
+        if (merged.size == 1) merged.stride = stride;
+        if (merged.size * size != 0 && stride != merged.size * merged.stride) return std::nullopt;
+        merged.size *= size;
+    }
+    return merged;
+}
+
+}  // namespace
+
+void start_arrays() {
+    static NumPy instance;
+    numpy = &instance;
+}
+
+nb::object helper(const char* name) {
+    return nb::module_::import_("pestle._arrays").attr(name);
+}
+
+nb::object as_tuple(std::span<const Index> sizes) {
+    nb::object tuple = nb::steal(PyTuple_New(static_cast<Py_ssize_t>(sizes.size())));
+    if (!tuple.is_valid()) nb::raise_python_error();
+    Py_ssize_t position = 0;
+    for (const Index size : sizes)
+        PyTuple_SetItem(tuple.ptr(), position++, nb::cast(size).release().ptr());
+    return tuple;
+}
+
+Array::Array(nb::handle object, const char* name) : object_(nb::borrow(object)), name_(name) {
+    if (!describe()) replace_with("plain");
+}
+
+Array::Array(nb::object object, bool is_tensor, const char* name)
+    : object_(std::move(object)), name_(name), is_tensor_(is_tensor) {
+    if (!(is_tensor ? describe_tensor(object_, geometry_) : describe_numpy(object_, geometry_))) {
+        helper("refuse")(object_, name);
+    }
+}
+
+bool Array::describe() {
+    is_tensor_ = !object_.type().is(numpy->array_type);
+    if (!is_tensor_) return describe_numpy(object_, geometry_);
+    return is_plain_tensor(object_) && describe_tensor(object_, geometry_);
+}
+
+void Array::replace_with(const char* converter) {
+    nb::object converted = helper(converter)(object_, name_);
+    const bool is_tensor = !converted.type().is(numpy->array_type);
+    *this = Array(std::move(converted), is_tensor, name_);
+}
+
+Array Array::make(std::span<const Index> shape, DType dtype) const {
+    if (!is_tensor_) return {make_numpy(shape, dtype), false, "the result"};
+    return {make_tensor(object_, shape, dtype != geometry_.dtype ? name_of(dtype) : nullptr), true,
+            "the result"};
+}
+
+Executor* Array::executor() const {
+    return is_tensor_ ? &torch_executor() : nullptr;
+}
+
+Matrix Array::matrix(int column_axes) {
+    const int split = std::max(axes() - column_axes, 0);
+    for (;; replace_with("dense")) {
+        const std::optional<Axis> rows = merge(geometry_, 0, split);
+        const std::optional<Axis> columns = merge(geometry_, split, axes());
+        if (!rows || !columns) continue;
+        return {geometry_.data,
+                dtype(),
+                rows->size,
+                columns->size,
+                rows->size == 1 ? columns->size : rows->stride,
+                columns->stride};
+    }
+}
+
+Matrix Array::first_of_stack(Index& stride) const {
+    if (axes() != 2 && axes() != 3) raise_value_error("{} has {} axes; expected 2", name_, axes());
+    const auto last = static_cast<std::size_t>(axes() - 1);
+    stride = axes() == 3 ? geometry_.strides[0] : 0;
+    return {geometry_.data,
+            dtype(),
+            geometry_.shape[last - 1],
+            geometry_.shape[last],
+            geometry_.strides[last - 1],
+            geometry_.strides[last]};
+}
+
+void* Array::dense(DType dtype, Index count) {
+    const Matrix row = matrix(kMaxAxes);
+    if (row.dtype != dtype || row.cols != count) {
+        raise_value_error("{} has {} values of type {}; expected {} of type {}", name_, row.cols,
+                          name_of(row.dtype), count, name_of(dtype));
+    }
+    const auto misalignment = reinterpret_cast<std::intptr_t>(row.data) % pestle::size_of(dtype);
+    if (row.col_stride != 1 || misalignment != 0) replace_with("dense");
+    return geometry_.data;
+}
+
+}  // namespace pestle::python

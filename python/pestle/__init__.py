@@ -1,0 +1,52 @@
+"""Exact, fast low-precision machine-learning kernels.
+
+Functions take NumPy arrays or PyTorch tensors and return the same kind. To convert a whole PyTorch
+model, see `pestle.torch`.
+"""
+
+import importlib
+import os
+from types import ModuleType
+
+from pestle import _native
+from pestle._linear import Linear
+from pestle._matmul import matmul_int8
+from pestle._native import cpu_name, isa, num_threads, set_isa, set_num_threads, supported_isas
+from pestle._quantize import (
+    choose_params,
+    convert,
+    dequantize,
+    min_max,
+    quantize,
+    requantize,
+    transpose,
+)
+
+__version__ = _native.version
+
+__all__ = [
+    "Linear",
+    "choose_params",
+    "convert",
+    "cpu_name",
+    "dequantize",
+    "isa",
+    "matmul_int8",
+    "min_max",
+    "num_threads",
+    "quantize",
+    "requantize",
+    "set_isa",
+    "set_num_threads",
+    "supported_isas",
+    "transpose",
+]
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_native.note_fork)
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "torch":
+        return importlib.import_module("pestle.torch")
+    raise AttributeError(f"module 'pestle' has no attribute {name!r}")

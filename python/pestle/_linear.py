@@ -1,0 +1,152 @@
+"""The linear layer for NumPy arrays and plain tensors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pestle import _native, _packed
+from pestle._arrays import Array, DType, dtype_number, floats, integers, scaling
+
+
+def _per_output(values: NDArray[Any], name: str, outputs: int) -> NDArray[Any]:
+    if values.shape not in ((), (1,), (outputs,), (1, outputs), (outputs, 1)):
+        raise ValueError(f"{name} has shape {values.shape}; expected ({outputs},)")
+    return np.broadcast_to(values.reshape(-1), outputs).copy()
+
+
+class Linear:
+    """y = activation(x @ weight.T + bias + residual), with the weight packed once.
+
+    `weight` is [outputs, inputs]. `format` is "int8", "bfloat16", "float16" or "float32", and
+    `activation` is None, "relu", "gelu", "gelu_tanh" or "silu". The layer keeps no reference to its
+    arguments, and any number of threads may call it at once.
+    """
+
+    def __init__(
+        self,
+        weight: Array,
+        bias: Array | None = None,
+        *,
+        format: str = "int8",
+        activation: str | None = None,
+    ) -> None:
+        self._start(_native.pack(weight, format), bias, activation)
+
+    @classmethod
+    def from_codes(
+        cls,
+        codes: Array,
+        scales: Any = 1.0,
+        zero_points: Any = 0,
+        bias: Array | None = None,
+        *,
+        activation: str | None = None,
+    ) -> Linear:
+        """Return an int8 layer with exactly these [outputs, inputs] uint8 or int8 codes.
+
+        Scales and zero points are numbers or have a value for each output. Such a layer also takes
+        8-bit input, and with it an int32 bias in the units of the sums.
+        """
+        outputs = len(codes)
+        parts = {
+            "values": codes,
+            "scales": _per_output(floats(scales, "scales"), "scales", outputs),
+            "zero_points": _per_output(
+                integers(zero_points, "zero_points"), "zero_points", outputs
+            ),
+        }
+        layer = cls.__new__(cls)
+        is_sums = str(getattr(bias, "dtype", "")).endswith("int32")
+        layer._start(_packed.from_parts(parts, "int8"), bias, activation, bias_is_sums=is_sums)
+        return layer
+
+    def _start(
+        self,
+        packed: NDArray[np.uint8],
+        bias: Array | None,
+        activation: str | None,
+        *,
+        bias_is_sums: bool = False,
+    ) -> None:
+        self._packed = packed
+        self._activation_name = activation
+        self._activation = _native.parse_activation(activation or "none")
+        convert = integers if bias_is_sums else floats
+        self._bias = (
+            None if bias is None else _per_output(convert(bias, "bias"), "bias", self.outputs)
+        )
+
+    def __call__(
+        self,
+        x: Array,
+        *,
+        residual: Array | None = None,
+        dtype: DType | None = None,
+        input_params: tuple[Any, Any] | None = None,
+        output_params: tuple[Any, Any] | None = None,
+    ) -> Array:
+        """Return the [..., outputs] result for `x` of shape [..., inputs].
+
+        `dtype` defaults to that of float `x`, and otherwise to float32; "int32" gives the raw sums
+        of 8-bit `x`. The (scale, zero_point) of 8-bit `x` is `input_params`, and that of an 8-bit
+        result is `output_params`.
+        """
+        return _native.linear(
+            x,
+            self._packed,
+            self._bias,
+            self._activation,
+            residual,
+            None if input_params is None else scaling(*input_params),
+            None if output_params is None else scaling(*output_params),
+            None if dtype is None else dtype_number(dtype),
+        )
+
+    @property
+    def format(self) -> str:
+        return _native.describe(self._packed)[0]
+
+    @property
+    def outputs(self) -> int:
+        return _native.describe(self._packed)[1]
+
+    @property
+    def inputs(self) -> int:
+        return _native.describe(self._packed)[2]
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the packed weight."""
+        return self._packed.nbytes
+
+    def dequantize(self) -> NDArray[np.float32]:
+        """Return the [outputs, inputs] weight as the layer holds it."""
+        weight: NDArray[np.float32] = _native.dequantize_weights(
+            self._packed, dtype_number("float32")
+        )
+        return weight
+
+    def __repr__(self) -> str:
+        return (
+            f"pestle.Linear(inputs={self.inputs}, outputs={self.outputs}, "
+            f"format={self.format!r}, activation={self._activation_name!r})"
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        # NumPy has no bfloat16 of its own, and float32 holds it exactly.
+        is_bfloat16 = self.format == "bfloat16"
+        parts = {"values": self.dequantize()} if is_bfloat16 else _native.unpack(self._packed)
+        return {
+            "format": self.format,
+            "parts": parts,
+            "bias": self._bias,
+            "activation": self._activation_name,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        packed, bias = _packed.from_parts(state["parts"], state["format"]), state["bias"]
+        is_sums = bias is not None and bias.dtype == np.int32
+        self._start(packed, bias, state["activation"], bias_is_sums=is_sums)

@@ -1,0 +1,172 @@
+"""Affine quantization, real = scale * (code - zero_point), and conversion between types."""
+
+import math
+import operator
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from pestle import _native
+from pestle._arrays import Array, DType, dtype_number, floats, integers, plain, scaling
+
+_Shape: TypeAlias = tuple[int, ...]
+_Blocks: TypeAlias = tuple[int, int, int]
+"""How many of the last axes are a matrix's columns, and a block's rows and columns (0 for all)."""
+
+_WHOLE: _Blocks = (1, 0, 0)
+
+
+def _shape_along(shape: _Shape, axis: int) -> _Shape:
+    if not -len(shape) <= axis < len(shape):
+        raise ValueError(f"axis is {axis}; expected one of the axes of shape {shape}")
+    return tuple(size if i == axis % len(shape) else 1 for i, size in enumerate(shape))
+
+
+def _groups(shape: _Shape, axis: int | None, size: int) -> tuple[_Blocks, _Shape]:
+    if operator.index(size) < 1 or not shape or axis not in (None, -1, len(shape) - 1):
+        raise ValueError(
+            f"group_size is {size} and axis is {axis} for shape {shape}; "
+            "expected groups of at least 1 along the last axis"
+        )
+    return (1, 1, size), (*shape[:-1], -(-shape[-1] // size))
+
+
+def _blocks_for(shape: _Shape, given: _Shape) -> tuple[_Blocks, _Shape]:
+    """Return the largest blocks for parameters that broadcast, and the shape with one for each."""
+    padded = (1,) * (len(shape) - len(given)) + given
+    varying = [axis for axis, size in enumerate(padded) if size != 1]
+    if not varying:
+        return _WHOLE, (1,) * len(shape)
+    first, end = varying[0], varying[-1] + 1
+    if end == len(shape):
+        return (end - first, 0, 1), (1,) * first + shape[first:]
+    return (len(shape) - end, 1, 0), shape[:end] + padded[end:]
+
+
+def _arguments(
+    x: Array, scale: Any, zero_point: Any, axis: int | None, group_size: int | None
+) -> tuple[_Blocks, Any, Any]:
+    if isinstance(scale, float | int) and isinstance(zero_point, int):
+        return _WHOLE, *scaling(scale, zero_point)
+    shape = tuple(np.shape(x))
+    params = floats(scale, "scale"), integers(zero_point, "zero_point")
+    try:
+        scales, zero_points = np.broadcast_arrays(*params)
+        if group_size is not None:
+            blocks, full = _groups(shape, axis, group_size)
+        else:
+            if axis is not None and scales.size != 1:
+                along = _shape_along(shape, axis)
+                scales, zero_points = scales.reshape(along), zero_points.reshape(along)
+            blocks, full = _blocks_for(shape, scales.shape)
+        if scales.size == 1:
+            return _WHOLE, scales.item(), zero_points.item()
+        return blocks, np.broadcast_to(scales, full), np.broadcast_to(zero_points, full)
+    except ValueError as error:
+        raise ValueError(
+            f"scale and zero_point have shapes {params[0].shape} and {params[1].shape}; expected "
+            f"them to fit shape {shape} with axis={axis} and group_size={group_size} ({error})"
+        ) from None
+
+
+def quantize(
+    x: Array,
+    scale: Any,
+    zero_point: Any = 0,
+    dtype: DType = "int8",
+    *,
+    axis: int | None = None,
+    group_size: int | None = None,
+) -> Array:
+    """Return clamp(zero_point + round_to_even(x * (1 / scale))) as uint8 or int8.
+
+    `scale` and `zero_point` are numbers or broadcast against `x`. With `axis`, they have one value
+    for each index along it. With `group_size`, they have one for each group along the last axis.
+    Infinity saturates, and NaN is an error.
+    """
+    blocks, scale, zero_point = _arguments(x, scale, zero_point, axis, group_size)
+    return _native.quantize(x, blocks, scale, zero_point, dtype_number(dtype))
+
+
+def dequantize(
+    q: Array,
+    scale: Any,
+    zero_point: Any = 0,
+    dtype: DType = "float32",
+    *,
+    axis: int | None = None,
+    group_size: int | None = None,
+) -> Array:
+    """Return scale * (q - zero_point) for uint8, int8 or int32 `q`. Arguments are as for quantize."""
+    blocks, scale, zero_point = _arguments(q, scale, zero_point, axis, group_size)
+    return _native.dequantize(q, blocks, scale, zero_point, dtype_number(dtype))
+
+
+def requantize(
+    q: Array,
+    scale: Any,
+    zero_point: Any,
+    new_scale: float,
+    new_zero_point: int = 0,
+    dtype: DType = "int8",
+    *,
+    axis: int | None = None,
+    group_size: int | None = None,
+) -> Array:
+    """Return 8-bit codes with one new scale and zero point, from codes or int32 sums."""
+    blocks, scale, zero_point = _arguments(q, scale, zero_point, axis, group_size)
+    new = scaling(new_scale, new_zero_point)
+    return _native.requantize(q, blocks, scale, zero_point, *new, dtype_number(dtype))
+
+
+def min_max(
+    x: Array, *, axis: int | None = None, group_size: int | None = None
+) -> tuple[Array, Array]:
+    """Return the float32 bounds of all of `x`, of each index along `axis`, or of each group."""
+    shape = tuple(np.shape(x))
+    if group_size is not None:
+        blocks, full = _groups(shape, axis, group_size)
+    elif axis is None:
+        blocks, full = _WHOLE, ()
+    else:
+        blocks, covered = _blocks_for(shape, _shape_along(shape, axis))
+        full = (shape[axis],)
+    lows, highs = _native.min_max(x, blocks)
+    if group_size is None and axis is not None and math.prod(covered) > shape[axis]:
+        lows = _native.min_max(lows.reshape(-1, *full), (1, 0, 1))[0]
+        highs = _native.min_max(highs.reshape(-1, *full), (1, 0, 1))[1]
+    return lows.reshape(full), highs.reshape(full)
+
+
+def choose_params(
+    x: Array,
+    dtype: DType = "int8",
+    *,
+    axis: int | None = None,
+    group_size: int | None = None,
+    symmetric: bool = False,
+    power_of_two: bool = False,
+) -> tuple[Array, Array]:
+    """Return the scale and zero point that cover `x` and zero, by FBGEMM's rule.
+
+    `symmetric` puts zero in the middle of the codes if the range has both signs.
+    """
+    lows, highs = min_max(x, axis=axis, group_size=group_size)
+    count = math.prod(lows.shape)
+    return _native.choose_params(lows, highs, count, dtype_number(dtype), symmetric, power_of_two)
+
+
+def convert(x: Array, dtype: DType) -> Array:
+    """Return `x` as another float type, rounded to nearest even.
+
+    A finite value too large for float8_e4m3fn or float8_e5m2 saturates.
+    """
+    return _native.convert(x, dtype_number(dtype))
+
+
+def transpose(x: Array) -> Array:
+    """Return a dense copy of the transpose of a matrix."""
+    x = plain(x, "x")
+    if x.ndim != 2:
+        raise ValueError(f"x has shape {tuple(x.shape)}; expected a matrix")
+    return _native.convert(x.T, None)

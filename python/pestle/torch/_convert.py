@@ -1,0 +1,121 @@
+"""Finding a model's linear layers and swapping them."""
+
+import copy
+import fnmatch
+from collections.abc import Iterable
+from typing import Any, NoReturn, TypeVar
+
+from torch import Tensor, nn
+from tqdm.auto import tqdm
+
+from pestle.torch._linear import Linear, pack
+
+Model = TypeVar("Model", bound=nn.Module)
+
+_CONV1D = "transformers.pytorch_utils.Conv1D"
+_SET_UP_METHODS = {"__init__", "reset_parameters", "extra_repr", "__repr__"}
+
+
+def _is_conv1d(cls: type) -> bool:
+    return f"{cls.__module__}.{cls.__name__}" == _CONV1D
+
+
+def is_transposed(layer: nn.Module) -> bool:
+    return any(map(_is_conv1d, type(layer).__mro__))
+
+
+def is_float_layer(module: nn.Module) -> bool:
+    """Whether `module` computes exactly x @ weight + bias, from a weight that it stores."""
+    weight = module._parameters.get("weight")
+    if type(weight) is not nn.Parameter or not weight.is_floating_point():
+        return False
+    if "bias" not in module._parameters or "forward" in vars(module):
+        return False
+    for cls in type(module).__mro__:
+        if cls is nn.Linear or _is_conv1d(cls):
+            return True
+        behaviour = {name for name, value in vars(cls).items() if hasattr(value, "__get__")}
+        if behaviour - _SET_UP_METHODS - {"__annotate_func__"}:
+            return False
+    return False
+
+
+def weight_of(layer: nn.Module) -> Tensor:
+    """Return a float layer's weight as [outputs, inputs]."""
+    weight = layer.get_parameter("weight").detach()
+    return weight.T if is_transposed(layer) else weight
+
+
+def _skipped(model: nn.Module, skip: Iterable[str | type]) -> set[nn.Module]:
+    named = list(model.named_modules(remove_duplicate=False))
+    skipped: set[nn.Module] = set()
+    for entry in skip:
+        if isinstance(entry, type):
+            matches = [module for _, module in named if isinstance(module, entry)]
+        else:
+            matches = [m for name, m in named if name == entry or fnmatch.fnmatchcase(name, entry)]
+            if not matches:
+                raise ValueError(f"skip has {entry!r}; expected a name from model.named_modules()")
+        skipped.update(inner for module in matches for inner in module.modules())
+    return skipped
+
+
+def refuse_save_pretrained(*args: Any, **kwargs: Any) -> NoReturn:
+    raise RuntimeError(
+        "from_pretrained could not read Pestle's layers. Use pestle.torch.save(model, path), "
+        "and pestle.torch.load(float_model, path) to read it."
+    )
+
+
+def _has_quantized_layers(module: nn.Module) -> bool:
+    return any(isinstance(inner, Linear) for inner in module.modules())
+
+
+def adapt_parents(model: nn.Module) -> None:
+    """Close the paths on which the parents of quantized layers would take them for float ones."""
+    for module in model.modules():
+        if hasattr(type(module), "save_pretrained") and _has_quantized_layers(module):
+            vars(module)["save_pretrained"] = refuse_save_pretrained
+        if isinstance(module, nn.TransformerEncoderLayer) and _has_quantized_layers(module):
+            # torch.compile overlooks the weights' __torch_function__, and would fuse the layer.
+            module.activation_relu_or_gelu = 0
+
+
+def quantize(model: Model, format: str = "int8", *, skip: Iterable[str | type] | str = ()) -> Model:
+    """Return a copy of `model` whose nn.Linear and Hugging Face Conv1D layers run on Pestle.
+
+    `format` is "int8", "bfloat16", "float16" or "float32". `skip` lists modules to leave in float
+    with all that they contain, as names, shell-style patterns of names, or classes. Subclasses with
+    behaviour of their own and layers with a computed weight stay float too.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model is a {type(model).__name__}; expected a torch.nn.Module")
+    pack(Tensor(0, 0), format)
+    skipped = _skipped(model, [skip] if isinstance(skip, str | type) else skip)
+    layers = {
+        name: module
+        for name, module in model.named_modules()
+        if is_float_layer(module) and module not in skipped
+    }
+
+    packed: dict[tuple[int, bool], Tensor] = {}
+    for name, layer in tqdm(layers.items(), "Quantizing", unit="layer", delay=2, leave=False):
+        if (key := (id(layer.weight), is_transposed(layer))) not in packed:
+            try:
+                packed[key] = pack(weight_of(layer), format)
+            except ValueError as error:
+                raise ValueError(f"layer {name!r}: {error}") from None
+
+    # Entering the layers' parameters as already copied keeps their float weights out of the copy,
+    # unless another module, such as a tied embedding, has them too.
+    copies: dict[int, Any] = {}
+    for layer in layers.values():
+        kept = {name: value for name, value in layer._parameters.items() if name != "weight"}
+        copies[id(layer._parameters)] = copy.deepcopy(kept, copies)
+    result = copy.deepcopy(model, copies)
+    for layer in layers.values():
+        transposed = is_transposed(layer)
+        weights = packed[id(layer.weight), transposed]
+        Linear.adopt(copies[id(layer)], weights, weight_of(layer).dtype, transposed)
+    adapt_parents(result)
+    return result

@@ -1,0 +1,79 @@
+"""The registered operators, which let PyTorch trace, compile and transform Pestle's layers."""
+
+import sys
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+from pestle import _native
+from pestle._arrays import dtype_number
+from pestle._torch_bridge import NO_BACKWARD
+
+_library = torch.library.Library("pestle", "DEF")
+_library.define("linear(Tensor x, Tensor packed, Tensor? bias, int outputs) -> Tensor")
+_library.define("dequantize(Tensor packed, int[] shape, ScalarType dtype) -> Tensor")
+_library.define("no_backward(Tensor gradient, SymInt[] shape) -> Tensor")
+
+
+def _refuse_onnx() -> None:
+    onnx = sys.modules.get("torch.onnx")
+    if onnx is not None and onnx.is_in_onnx_export():
+        raise RuntimeError(
+            "ONNX has no operator for Pestle's layers. Export the float model to ONNX, "
+            "or store this one with pestle.torch.save or torch.export."
+        )
+
+
+def _linear(x: Tensor, packed: Tensor, bias: Tensor | None, outputs: int) -> Tensor:
+    _refuse_onnx()
+    result: Tensor = _native.linear_tensors(x, packed, bias, True)
+    if result.shape[-1] != outputs:
+        raise ValueError(f"outputs is {outputs}; expected {result.shape[-1]}")
+    return result
+
+
+def _linear_shape(x: Tensor, packed: Tensor, bias: Tensor | None, outputs: int) -> Tensor:
+    _refuse_onnx()
+    return x.new_empty((*x.shape[:-1], outputs))
+
+
+def _dequantize(packed: Tensor, shape: list[int], dtype: torch.dtype) -> Tensor:
+    weight: Tensor = _native.dequantize_weights(packed, dtype_number(dtype))
+    return weight.view(shape)
+
+
+def _no_backward(gradient: Tensor, shape: list[int]) -> NoReturn:
+    raise RuntimeError(NO_BACKWARD)
+
+
+def _remember_shape(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.shapes = [None if tensor is None else tensor.shape for tensor in inputs[:3]]
+
+
+def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    # The compiler traces this along with the forward pass, so only running it may raise.
+    return tuple(
+        torch.ops.pestle.no_backward(gradient, ctx.shapes[position]) if needed else None
+        for position, needed in enumerate(ctx.needs_input_grad)
+    )
+
+
+_library.impl("linear", _linear, "CompositeExplicitAutograd")
+_library.impl("dequantize", _dequantize, "CompositeExplicitAutograd")
+_library.impl("no_backward", _no_backward, "CompositeExplicitAutograd")
+torch.library.register_fake("pestle::linear", _linear_shape, lib=_library)
+torch.library.register_fake(
+    "pestle::no_backward", lambda gradient, shape: gradient.new_empty(shape), lib=_library
+)
+torch.library.register_fake(
+    "pestle::dequantize",
+    lambda packed, shape, dtype: packed.new_empty(shape, dtype=dtype),
+    lib=_library,
+)
+torch.library.register_autograd(
+    "pestle::linear", _backward, setup_context=_remember_shape, lib=_library
+)
+
+linear = torch.ops.pestle.linear.default
+dequantize = torch.ops.pestle.dequantize.default
