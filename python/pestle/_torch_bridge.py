@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+from collections.abc import Callable
 
 import torch
 
@@ -23,10 +24,10 @@ def _forbid_backward(result: torch.Tensor, source: torch.Tensor) -> torch.Tensor
 
 
 # Each returns something true while PyTorch has to see every operation.
-_INTERCEPTIONS = (
-    torch._C._get_tracing_state,
+_INTERCEPTIONS: tuple[Callable[[], object], ...] = (
     torch._C._len_torch_dispatch_stack,
     torch._C._are_functorch_transforms_active,
+    *([torch._C._get_tracing_state] if hasattr(torch.jit, "trace") else []),
 )
 
 

@@ -5,6 +5,7 @@ import io
 import pytest
 import torch
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import pestle.torch
 
@@ -37,12 +38,14 @@ def test_compiles_parents_that_read_weights(x):
         torch.testing.assert_close(compiled(x), quantized(x), atol=0.02, rtol=0)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no TorchScript")
 def test_traces(quantized, x):
     assert torch.equal(torch.jit.trace(quantized, torch.zeros(2, 48))(x), quantized(x))
 
 
 def test_traces_symbolically(quantized, x):
     assert torch.equal(torch.fx.symbolic_trace(quantized)(x), quantized(x))
+    assert torch.equal(make_fx(quantized)(torch.zeros_like(x))(x), quantized(x))
 
 
 @pytest.mark.parametrize("strict", [False, True])

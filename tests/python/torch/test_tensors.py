@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import pestle
 
@@ -44,7 +45,6 @@ def test_gradients_are_never_silently_partial(x):
         torch.autograd.grad(total, x)
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_names_what_is_wrong(x):
     for tensor, message in [
         (x.to("meta"), "device meta"),
@@ -54,7 +54,7 @@ def test_names_what_is_wrong(x):
         with pytest.raises((TypeError, ValueError), match=message):
             pestle.quantize(tensor, 1.0)
     with pytest.raises(TypeError, match="being traced"):
-        torch.jit.trace(lambda tensor: pestle.quantize(tensor, 1.0), x)
+        make_fx(lambda tensor: pestle.quantize(tensor, 1.0))(x)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc, and forks")
