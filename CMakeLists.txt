@@ -2,6 +2,9 @@ cmake_minimum_required(VERSION 3.25)
 project(pestle VERSION 0.1.0 LANGUAGES CXX
         DESCRIPTION "Exact, fast low-precision machine-learning kernels")
 
+
+option(PESTLE_ALSO_STATIC "Beside a shared library, build the pestle_static target" OFF)
+option(PESTLE_MSVC_IMPORT_LIBRARY "Give a MinGW DLL an import library for MSVC" OFF)
 option(PESTLE_TESTS "Build the C++ tests (needs GoogleTest)" OFF)
 option(PESTLE_EXAMPLES "Build the C and C++ examples" OFF)
 option(PESTLE_BENCHMARKS "Build the C++ benchmark" OFF)
@@ -18,12 +21,21 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
+set(PESTLE_GENERATED "${PROJECT_BINARY_DIR}/generated")
+if(PROJECT_IS_TOP_LEVEL)
+  # Windows finds a DLL next to the program that needs it.
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+endif()
+
 include(cmake/Compiler.cmake)
 include(cmake/InstructionSets.cmake)
 add_subdirectory(src)
 
 if(PESTLE_INSTALL)
   include(cmake/Install.cmake)
+endif()
+if(PESTLE_TESTS OR PESTLE_EXAMPLES)
+  enable_language(C)
 endif()
 if(PESTLE_TESTS)
   enable_testing()

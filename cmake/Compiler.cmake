@@ -14,6 +14,11 @@ if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "MSVC")
   add_compile_options(${PESTLE_GNU_FLAG}-ffp-contract=off)
 endif()
 
+if(MINGW)
+  # Nothing then needs a DLL that Windows lacks.
+  add_link_options(-static)
+endif()
+
 # Stops with one message if a component that was asked for lacks a package.
 macro(pestle_require option package remedy)
   find_package(${package} QUIET ${ARGN})

@@ -42,6 +42,10 @@ if(PESTLE_X86)
                          KERNELS gemm/int8_kernels)
   pestle_instruction_set(avx512bf16 PARENT avx512vnni GNU -mavx512bf16 MSVC /arch:AVX512
                          KERNELS gemm/bfloat16_kernels)
+elseif(PESTLE_ARM64)
+  pestle_instruction_set(neon PARENT portable)
+  pestle_instruction_set(neondot PARENT neon GNU -march=armv8.2-a+dotprod KERNELS gemm/int8_kernels)
+  pestle_instruction_set(i8mm PARENT neon GNU -march=armv8.2-a+i8mm KERNELS gemm/int8_kernels)
 endif()
 
 # Compiles the remaining arguments for one set, as the library `objects`, and adds them to `target`.
@@ -51,7 +55,10 @@ function(pestle_compile_for set objects target)
   target_compile_definitions(${objects} PRIVATE
                              PESTLE_ISA=${set} PESTLE_ISA_HEADER="simd/${set}.hpp")
   target_compile_options(${objects} PRIVATE ${PESTLE_${set}_FLAGS})
-  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  if(MSVC)
+    # Without inlining, helpers compiled for this set could be linked in for every caller.
+    target_compile_options(${objects} PRIVATE $<$<CONFIG:Debug>:/Ob1>)
+  elseif(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     # GCC 12 warns about the undefined vectors in its own intrinsics (bug 105593).
     target_compile_options(${objects} PRIVATE -Wno-uninitialized -Wno-maybe-uninitialized)
     if(WIN32 AND PESTLE_X86)

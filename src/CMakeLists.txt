@@ -1,7 +1,10 @@
 include(GenerateExportHeader)
 find_package(Threads REQUIRED)
 
-add_library(pestle
+set(sources
+  c/linear.cpp
+  c/quantize.cpp
+  c/runtime.cpp
   gemm/balance.cpp
   gemm/driver.cpp
   gemm/input_rows.cpp
@@ -16,27 +19,63 @@ add_library(pestle
   quantize/quantize.cpp
   quantize/sweep.cpp
   runtime/checks.cpp
-  runtime/cpu_x86.cpp
   runtime/kernel_table.cpp
   runtime/memory.cpp
-  runtime/os_posix.cpp
   runtime/parallel.cpp
   runtime/thread_pool.cpp)
-add_library(pestle::pestle ALIAS pestle)
-
-set(PESTLE_GENERATED "${PROJECT_BINARY_DIR}/generated")
-generate_export_header(pestle EXPORT_FILE_NAME "${PESTLE_GENERATED}/pestle/export.h")
-target_include_directories(pestle
-  PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" "$<BUILD_INTERFACE:${PESTLE_GENERATED}>"
-  PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
-target_compile_features(pestle PUBLIC cxx_std_17)
-target_compile_definitions(pestle PRIVATE PESTLE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(pestle PRIVATE Threads::Threads)
-set_target_properties(pestle PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-if(PESTLE_X86 AND NOT CMAKE_CXX_COMPILER_ID STREQUAL "MSVC")
-  set_source_files_properties(runtime/cpu_x86.cpp PROPERTIES
-                              COMPILE_OPTIONS ${PESTLE_GNU_FLAG}-mxsave)
+if(WIN32)
+  list(APPEND sources runtime/os_windows.cpp)
+else()
+  list(APPEND sources runtime/os_posix.cpp)
+endif()
+if(PESTLE_X86)
+  list(APPEND sources runtime/cpu_x86.cpp)
+  if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "MSVC")
+    set_source_files_properties(runtime/cpu_x86.cpp PROPERTIES
+                                COMPILE_OPTIONS ${PESTLE_GNU_FLAG}-mxsave)
+  endif()
+elseif(PESTLE_ARM64)
+  list(APPEND sources runtime/cpu_arm64.cpp)
+else()
+  list(APPEND sources runtime/cpu_other.cpp)
 endif()
 
+function(pestle_add_library name)
+  add_library(${name} ${ARGN} ${sources})
+  add_library(pestle::${name} ALIAS ${name})
+  target_include_directories(${name}
+    PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" "$<BUILD_INTERFACE:${PESTLE_GENERATED}>"
+    PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
+  target_compile_features(${name} PUBLIC cxx_std_17)
+  target_compile_definitions(${name} PRIVATE PESTLE_VERSION="${PROJECT_VERSION}")
+  target_link_libraries(${name} PRIVATE Threads::Threads)
+endfunction()
+
+pestle_add_library(pestle)
+generate_export_header(pestle EXPORT_FILE_NAME "${PESTLE_GENERATED}/pestle/export.h")
 pestle_add_kernels(pestle "${PESTLE_GENERATED}")
+if(NOT BUILD_SHARED_LIBS)
+  return()
+endif()
+
+set_target_properties(pestle PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+if(WIN32)
+  set_target_properties(pestle PROPERTIES PREFIX "")
+elseif(NOT APPLE)
+  # Instances of the standard library's templates are visible whatever the compiler is told.
+  file(CONFIGURE OUTPUT exports.map CONTENT "{ global: pestle_*; _ZN6pestle*; _ZNK6pestle*; local: *; };")
+  target_link_options(pestle PRIVATE "-Wl,--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map")
+endif()
+
+if(PESTLE_ALSO_STATIC)
+  pestle_add_library(pestle_static STATIC)
+  target_compile_definitions(pestle_static PUBLIC PESTLE_STATIC_DEFINE)
+  foreach(set IN LISTS PESTLE_SETS)
+    target_sources(pestle_static PRIVATE $<TARGET_OBJECTS:pestle_${set}>)
+  endforeach()
+endif()
+
+if(PESTLE_MSVC_IMPORT_LIBRARY)
+  include(../cmake/MsvcImportLibrary.cmake)
+endif()

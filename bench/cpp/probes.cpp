@@ -6,7 +6,7 @@
 namespace pestle::PESTLE_ISA {
 namespace {
 
-constexpr int kSums = kRegisters >= 32 ? 24 : kRegisters >= 16 ? 12 : 2;
+constexpr int kSums = kRegisters >= 32 ? 24 : 12;
 
 /// `step(sum, a, b)` does `depth` multiply-adds in each lane.
 template <class Sum, class Step>

@@ -41,21 +41,22 @@ PESTLE_EXPORT void linear(const ConstMatrix& x, const PackedWeights& weights, co
                           const LinearOptions& options = {});
 
 /// Packed weights with their bias and activation. Any number of threads may call one layer.
-class PESTLE_EXPORT Linear {
+class Linear {
 public:
     /// `bias` is null or has one value for each output. It is copied.
-    explicit Linear(PackedWeights weights, const float* bias = nullptr,
-                    Activation activation = Activation::none);
+    PESTLE_EXPORT explicit Linear(PackedWeights weights, const float* bias = nullptr,
+                                  Activation activation = Activation::none);
 
     explicit Linear(const ConstMatrix& weight, const float* bias = nullptr,
                     Format format = Format::int8, Activation activation = Activation::none)
         : Linear(PackedWeights(weight, format), bias, activation) {}
 
     /// The layer's part of a call, for a caller of `linear` to add to.
-    [[nodiscard]] LinearOptions options() const noexcept;
+    [[nodiscard]] PESTLE_EXPORT LinearOptions options() const noexcept;
     [[nodiscard]] const PackedWeights& weights() const noexcept { return weights_; }
 
-    void operator()(const ConstMatrix& x, const Matrix& y, Executor* executor = nullptr) const;
+    PESTLE_EXPORT void operator()(const ConstMatrix& x, const Matrix& y,
+                                  Executor* executor = nullptr) const;
 
 private:
     PackedWeights weights_;

@@ -33,11 +33,11 @@ PESTLE_EXPORT int num_threads();
 PESTLE_EXPORT void set_num_threads(int count);
 
 /// The source of threads for a call. Implement it to run Pestle on a host's pool.
-class PESTLE_EXPORT Executor {
+class Executor {
 public:
     using Work = void (*)(void* context, int worker);
 
-    virtual ~Executor();
+    virtual ~Executor() = default;
 
     /// The most workers that are worth asking for.
     [[nodiscard]] virtual int concurrency() const = 0;

@@ -42,35 +42,37 @@ struct CodeParams {
 
 /// An immutable N x K weight matrix (N outputs, K inputs) in one pointer-free buffer. Copies share
 /// the buffer, and any number of threads may use it at once. For K x N data, pass `transposed()`.
-class PESTLE_EXPORT PackedWeights {
+class PackedWeights {
 public:
     /// Packs float weights. `int8` picks one scale for each output, and a balance when that makes
     /// the codes more precise. `float16` refuses a weight beyond 65504.
-    PackedWeights(const ConstMatrix& weight, Format format, Executor* executor = nullptr);
+    PESTLE_EXPORT PackedWeights(const ConstMatrix& weight, Format format,
+                                Executor* executor = nullptr);
 
     /// Packs existing codes without loss.
-    static PackedWeights from_codes(const ConstMatrix& codes, const CodeParams& params,
-                                    Executor* executor = nullptr);
+    PESTLE_EXPORT static PackedWeights from_codes(const ConstMatrix& codes,
+                                                  const CodeParams& params,
+                                                  Executor* executor = nullptr);
 
     /// Uses the bytes of `data()`, or an 8-byte aligned copy of them, in place. The caller keeps
-    /// them alive. To store weights for later releases, use `unpack` instead.
-    static PackedWeights view(const void* data, std::size_t size);
+    /// them alive.
+    PESTLE_EXPORT static PackedWeights view(const void* data, std::size_t size);
 
     [[nodiscard]] const void* data() const noexcept { return data_; }
-    [[nodiscard]] std::size_t size() const noexcept;
-    [[nodiscard]] Format format() const noexcept;
-    [[nodiscard]] std::int64_t outputs() const noexcept;
-    [[nodiscard]] std::int64_t inputs() const noexcept;
+    [[nodiscard]] PESTLE_EXPORT std::size_t size() const noexcept;
+    [[nodiscard]] PESTLE_EXPORT Format format() const noexcept;
+    [[nodiscard]] PESTLE_EXPORT std::int64_t outputs() const noexcept;
+    [[nodiscard]] PESTLE_EXPORT std::int64_t inputs() const noexcept;
 
     /// Pointers into the buffer that go with the int8 codes of `unpack`. All null for float
     /// formats.
-    [[nodiscard]] CodeParams params() const noexcept;
+    [[nodiscard]] PESTLE_EXPORT CodeParams params() const noexcept;
 
     /// Writes the stored values to the N x K matrix `values`, whose type is dtype_of(format()).
-    void unpack(const Matrix& values) const;
+    PESTLE_EXPORT void unpack(const Matrix& values) const;
 
     /// Writes the real weights to the N x K float matrix `weight`.
-    void dequantize(const Matrix& weight) const;
+    PESTLE_EXPORT void dequantize(const Matrix& weight) const;
 
 private:
     PackedWeights(const void* data, std::shared_ptr<const void> owner) noexcept;

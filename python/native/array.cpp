@@ -1,7 +1,12 @@
 #include "array.hpp"
 
 #include <algorithm>
+#include <memory>
 #include <string_view>
+
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
 
 #include "torch_bridge.hpp"
 
@@ -69,6 +74,21 @@ nb::object make_numpy(std::span<const Index> shape, DType dtype) {
     return numpy->empty(as_tuple(shape), type);
 }
 
+/// A large tensor often comes fresh from the system, and its page faults can cost as much as the
+/// product that fills it. NumPy gives the same advice for its own arrays.
+void advise_huge_pages([[maybe_unused]] const Geometry& dense) {
+#ifdef MADV_HUGEPAGE
+    constexpr std::size_t kHugePage = std::size_t{2} << 20;
+    if (dense.axes == 0) return;
+    auto bytes =
+        static_cast<std::size_t>(dense.shape[0] * dense.strides[0] * pestle::size_of(dense.dtype));
+    void* first = dense.data;
+    if (bytes >= 2 * kHugePage && std::align(kHugePage, kHugePage, first, bytes) != nullptr) {
+        madvise(first, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+    }
+#endif
+}
+
 struct Axis {
     Index size = 1;
     Index stride = 1;
@@ -133,8 +153,10 @@ void Array::replace_with(const char* converter) {
 
 Array Array::make(std::span<const Index> shape, DType dtype) const {
     if (!is_tensor_) return {make_numpy(shape, dtype), false, "the result"};
-    return {make_tensor(object_, shape, dtype != geometry_.dtype ? name_of(dtype) : nullptr), true,
-            "the result"};
+    Array tensor(make_tensor(object_, shape, dtype != geometry_.dtype ? name_of(dtype) : nullptr),
+                 true, "the result");
+    advise_huge_pages(tensor.geometry_);
+    return tensor;
 }
 
 Executor* Array::executor() const {

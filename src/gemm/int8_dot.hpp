@@ -24,6 +24,10 @@ struct Int8DotBase : DefaultTile {
 struct Int8Dot : Int8DotBase {
     static constexpr int kRowStepBytes = 4;
     static constexpr bool kHasOffsets = false;
+#ifdef PESTLE_DOT_WIDENS
+    static constexpr int kRows = 5;
+    static constexpr int kTallest = kRows;
+#endif
 
 #ifdef PESTLE_HAS_DOT_U8S8
     static constexpr DType kRowDType = DType::uint8;
@@ -46,6 +50,52 @@ struct Int8Dot : Int8DotBase {
         store(target, codes ^ splat(kCodeShift != 0 ? kByteSigns : 0));
         return splat(0);
     }
+
+#ifdef PESTLE_HAS_MATRIX_U8S8
+    /// Takes steps and rows in pairs, with the sums held meanwhile as 2 x 2 matrices.
+    template <int kHeight, int kWidth>
+    PESTLE_INLINE static Index lead(const Strip& strip, const std::byte* a,
+                                    I32 (&sums)[kHeight][kWidth]) {
+        constexpr int kPairs = kHeight / 2;
+        if constexpr (kPairs < 2) {
+            return 0;
+        } else {
+            const auto regroup = [&]() PESTLE_INLINE_LAMBDA {
+                for_each_sum<kPairs, kWidth>([&](int i, int j) PESTLE_INLINE_LAMBDA {
+                    exchange_halves(sums[2 * i][j], sums[2 * i + 1][j]);
+                });
+            };
+            const Index steps = strip.steps / 2 * 2;
+            const Index a_stride = strip.a_stride;
+            const Index step_stride = strip.step_stride;
+            const std::byte* b = strip.b;
+            regroup();
+            for (Index step = 0; step < steps; step += 2, a += 8, b += 2 * step_stride) {
+                I32 pairs[kPairs];
+                unroll<kPairs>([&](Index i) PESTLE_INLINE_LAMBDA {
+                    pairs[i] = load_halves(a + 2 * i * a_stride, a + (2 * i + 1) * a_stride);
+                });
+                unroll<kWidth>([&](Index j) PESTLE_INLINE_LAMBDA {
+                    I32 left = load_i32(b + j * kVectorBytes);
+                    I32 right = load_i32(b + j * kVectorBytes + step_stride);
+                    if constexpr (kHeight % 2 != 0) {
+                        const std::byte* last = a + (kHeight - 1) * a_stride;
+                        I32& sum = sums[kHeight - 1][j];
+                        sum = dot_u8s8(dot_u8s8(sum, input(last, 0), left), input(last + 4, 0),
+                                       right);
+                    }
+                    zip(left, right);
+                    unroll<kPairs>([&](int i) PESTLE_INLINE_LAMBDA {
+                        sums[2 * i][j] = matrix_u8s8(sums[2 * i][j], pairs[i], left);
+                        sums[2 * i + 1][j] = matrix_u8s8(sums[2 * i + 1][j], pairs[i], right);
+                    });
+                });
+            }
+            regroup();
+            return steps;
+        }
+    }
+#endif
 };
 
 #else

@@ -18,6 +18,11 @@ bool is_known(Activation activation) {
     return static_cast<int>(activation) < kActivations;
 }
 
+void check_activation(Activation activation) {
+    kCheck.that(is_known(activation), "the activation is ", int(activation), "; expected 0 to ",
+                kActivations - 1);
+}
+
 bool same_view(const ConstMatrix& a, const ConstMatrix& b) {
     return a.data == b.data && a.dtype == b.dtype &&
            (a.rows == 1 || a.row_stride == b.row_stride) &&
@@ -36,8 +41,7 @@ void check_params(const char* scale, const char* zero_point, const QuantParams& 
 
 void check_types(const ConstMatrix& x, const Layout& weights, const Matrix& y,
                  const LinearOptions& options) {
-    kCheck.that(is_known(options.activation), "the activation ", int(options.activation),
-                " is unknown");
+    check_activation(options.activation);
     if (is_code(x.dtype)) {
         kCheck.that(weights.format == Format::int8 && !weights.is_balanced(),
                     "x is 8-bit; expected int8 weights with no balance, such as from_codes makes");
@@ -144,6 +148,7 @@ void linear(const ConstMatrix& x, const PackedWeights& weights, const Matrix& y,
 
 Linear::Linear(PackedWeights weights, const float* bias, Activation activation)
     : weights_(std::move(weights)), activation_(activation) {
+    check_activation(activation);
     if (bias != nullptr) bias_.assign(bias, bias + weights_.outputs());
 }
 

@@ -6,6 +6,7 @@
 //     kRows, kVectors                               the largest tile that the registers hold
 //     kTallest                                      the most rows of a tile half as wide
 //     weights(address, phase), input(address, phase), accumulate(sum, input, weights)
+//     lead(strip, a, sums)                          how many steps it has done in some faster way
 // An Ends says how sums begin and end:
 //     start(strip, row, sums), finish(strip, row, sums), kOutput
 #pragma once
@@ -18,9 +19,15 @@ namespace pestle::PESTLE_ISA {
 
 /// The tile for a Dot that needs a register for each vector of weights and two to spare.
 struct DefaultTile {
-    static constexpr int kRows = kRegisters >= 16 ? 6 : 2;
-    static constexpr int kVectors = kRegisters >= 32 ? 4 : kRegisters >= 16 ? 2 : 1;
+    static constexpr int kRows = kRegisters >= 16 ? 6 : 4;
+    static constexpr int kVectors = kRegisters >= 32 ? 4 : 2;
     static constexpr int kTallest = kRegisters >= 32 && kLanes == 16 ? kMaxTileRows : kRows;
+
+    template <class Sums>
+    PESTLE_INLINE static Index lead(const Strip& /*strip*/, const std::byte* /*a*/,
+                                    Sums& /*sums*/) {
+        return 0;
+    }
 };
 
 template <int kRows, int kVectors, class Body>
@@ -75,7 +82,10 @@ void run_tiles(const Strip& strip) {
         typename Dot::Sum sums[kRows][kVectors];
         Ends::start(strip, row, sums);
         const std::byte* a = strip.a + row * a_stride;
-        for (const std::byte* b = strip.b; b != end; b += step_stride, a += Dot::kRowStepBytes) {
+        const Index done = Dot::lead(strip, a, sums);
+        a += done * Dot::kRowStepBytes;
+        for (const std::byte* b = strip.b + done * step_stride; b != end;
+             b += step_stride, a += Dot::kRowStepBytes) {
             prefetch(ahead);
             if (kWeightLines > 1 && ahead_step > kCacheLine) {
                 prefetch(ahead, kCacheLine);

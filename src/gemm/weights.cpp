@@ -143,7 +143,7 @@ PackedWeights PackedWeights::view(const void* data, std::size_t size) {
         return given == expected && std::cmp_equal(given.size, size);
     };
     check.that(size >= sizeof(Layout) && is_valid(*static_cast<const Layout*>(data)), "the ", size,
-               " bytes are not packed weights; expected those of data(), from this release");
+               " bytes are not packed weights; expected those of data()");
     return {data, nullptr};
 }
 

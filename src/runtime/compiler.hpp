@@ -43,8 +43,18 @@
 
 #ifdef PESTLE_X86
 #include <xmmintrin.h>
-#elif defined(_MSC_VER)
+#endif
+#ifdef _MSC_VER
 #include <intrin.h>
+#elif defined(PESTLE_X86)
+#include <cpuid.h>
+#endif
+
+#if defined(_MSC_VER) || defined(PESTLE_STANDARD_CXX)
+#define PESTLE_CPUID(words, leaf, subleaf) __cpuidex(words, leaf, subleaf)
+#else
+#define PESTLE_CPUID(words, leaf, subleaf) \
+    __cpuid_count(leaf, subleaf, (words)[0], (words)[1], (words)[2], (words)[3])
 #endif
 
 namespace pestle {

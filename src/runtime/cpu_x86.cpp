@@ -1,16 +1,13 @@
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <cstring>
 #include <string>
 
-#ifdef _MSC_VER
-#include <intrin.h>
-#else
-#include <cpuid.h>
-#endif
 #include <immintrin.h>
 
 #include "pestle/runtime.hpp"
+#include "runtime/compiler.hpp"
 #include "runtime/cpu.hpp"
 
 namespace pestle {
@@ -21,13 +18,9 @@ struct Registers {
 };
 
 Registers cpuid(std::uint32_t leaf, std::uint32_t subleaf = 0) {
-    Registers r{};
-#ifdef _MSC_VER
-    __cpuidex(reinterpret_cast<int*>(&r), static_cast<int>(leaf), static_cast<int>(subleaf));
-#else
-    __cpuid_count(leaf, subleaf, r.eax, r.ebx, r.ecx, r.edx);
-#endif
-    return r;
+    std::array<int, 4> words{};
+    PESTLE_CPUID(words.data(), static_cast<int>(leaf), static_cast<int>(subleaf));
+    return std::bit_cast<Registers>(words);
 }
 
 template <class... Positions>

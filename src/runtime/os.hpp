@@ -26,8 +26,9 @@ public:
     /// Makes the helper call its function once more. Returns at once.
     virtual void wake() = 0;
 
-    /// Frees the helper, while the library is being unloaded.
-    virtual void retire() = 0;
+    /// Frees the helper, while the library is being unloaded or the process ends. Returns false if
+    /// it may still be in its function, and so could not.
+    [[nodiscard]] virtual bool retire() = 0;
 
 protected:
     ~Helper() = default;

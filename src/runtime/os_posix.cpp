@@ -24,10 +24,11 @@ public:
 
     void wake() override { raise(woken_); }
 
-    void retire() override {
+    bool retire() override {
         raise(retired_);
         thread_.join();
         delete this;
+        return true;
     }
 
 private:

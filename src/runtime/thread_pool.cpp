@@ -3,6 +3,7 @@
 // Each helper has a mailbox. The caller posts a job to as many as it wants and starts on its own
 // share. Afterwards it takes back every post that nobody has picked up, so it waits only for work
 // in progress and never for a thread to be scheduled.
+#include <algorithm>
 #include <atomic>
 #include <charconv>
 #include <chrono>
@@ -42,12 +43,8 @@ public:
     explicit Mailbox(int worker)
         : worker_(worker), helper_(os::Helper::create(&Mailbox::serve, this, worker)) {}
 
-    Mailbox(const Mailbox&) = delete;
-    Mailbox& operator=(const Mailbox&) = delete;
-
-    ~Mailbox() {
-        if (helper_ != nullptr) helper_->retire();
-    }
+    /// Returns whether the mailbox may now be destroyed.
+    bool retire() { return helper_ == nullptr || helper_->retire(); }
 
     void post(Executor::Work work, void* context) {
         work_ = work;
@@ -111,7 +108,8 @@ struct PoolLifetime {
     PoolLifetime(const PoolLifetime&) = delete;
     PoolLifetime& operator=(const PoolLifetime&) = delete;
     ~PoolLifetime() {
-        if (!pool_busy.exchange(true)) delete mailboxes;
+        if (pool_busy.exchange(true) || mailboxes == nullptr) return;
+        if (std::ranges::all_of(*mailboxes, &Mailbox::retire)) delete mailboxes;
     }
 } const pool_lifetime;
 
@@ -179,8 +177,6 @@ int initial_thread_count() {
 }
 
 }  // namespace
-
-Executor::~Executor() = default;
 
 int num_threads() {
     if (int unset = 0; thread_count.load() == unset) {

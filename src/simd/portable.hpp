@@ -2,17 +2,18 @@
 // It is also the specification of every other header in this folder.
 #pragma once
 
-#include <bit>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #include "runtime/arithmetic.hpp"
 #include "simd/partial.hpp"
 
 namespace pestle::PESTLE_ISA {
 
-inline constexpr int kLanes = 16;     ///< 4, 8 or 16.
-inline constexpr int kRegisters = 4;  ///< How many vectors a kernel can keep at hand.
+inline constexpr int kLanes = 4;  ///< 4, 8 or 16.
+inline constexpr int kRegisters =
+    12;  ///< Decides the size of tiles, which here are slow to compile.
 
 // clang-format off
 struct F32 { float lane[kLanes]; };
@@ -31,6 +32,14 @@ PESTLE_INLINE Vector generate(const Function& function) {
 #define PESTLE_LANES(Vector, expression) \
     generate<Vector>([&]([[maybe_unused]] int i) PESTLE_INLINE_LAMBDA { return (expression); })
 
+/// Not std::bit_cast, which GCC 12 for Arm64 miscompiles on these aggregates at -O3.
+template <class To, class From>
+PESTLE_INLINE To reinterpret(const From& from) {
+    To to;
+    std::memcpy(&to, &from, sizeof to);
+    return to;
+}
+
 /// A vector's bytes as an array of smaller elements.
 template <class T>
 struct Elements {
@@ -38,7 +47,7 @@ struct Elements {
 };
 template <class T>
 PESTLE_INLINE Elements<T> as(I32 a) {
-    return std::bit_cast<Elements<T>>(a);
+    return reinterpret<Elements<T>>(a);
 }
 PESTLE_INLINE std::int32_t signed_lane(const I32& a, int i) {
     return static_cast<std::int32_t>(a.lane[i]);
@@ -47,8 +56,8 @@ PESTLE_INLINE std::int32_t signed_lane(const I32& a, int i) {
 // clang-format off
 PESTLE_INLINE F32 splat(float a) { return PESTLE_LANES(F32, a); }
 PESTLE_INLINE I32 splat(std::int32_t a) { return PESTLE_LANES(I32, a); }
-PESTLE_INLINE F32 as_float(I32 a) { return std::bit_cast<F32>(a); }
-PESTLE_INLINE I32 as_bits(F32 a) { return std::bit_cast<I32>(a); }
+PESTLE_INLINE F32 as_float(I32 a) { return reinterpret<F32>(a); }
+PESTLE_INLINE I32 as_bits(F32 a) { return reinterpret<I32>(a); }
 
 PESTLE_INLINE F32 operator+(F32 a, F32 b) { return PESTLE_LANES(F32, a.lane[i] + b.lane[i]); }
 PESTLE_INLINE F32 operator-(F32 a, F32 b) { return PESTLE_LANES(F32, a.lane[i] - b.lane[i]); }
@@ -130,7 +139,7 @@ PESTLE_INLINE void store_first(void* target, I32 value, Index bytes) {
 PESTLE_INLINE I32 narrow_u16(I32 a) {
     Elements<std::uint16_t> result{};
     for (int i = 0; i < kLanes; ++i) result.at[i] = static_cast<std::uint16_t>(a.lane[i]);
-    return std::bit_cast<I32>(result);
+    return reinterpret<I32>(result);
 }
 
 /// The lanes of a, b, c and d in order, each plus an offset and clamped to a byte. The offset,
@@ -145,7 +154,7 @@ PESTLE_INLINE I32 pack_u8(I32 a, I32 b, I32 c, I32 d, I32 offset) {
             result.at[part * kLanes + i] = static_cast<std::uint8_t>(sum.lane[i]);
         }
     }
-    return std::bit_cast<I32>(result);
+    return reinterpret<I32>(result);
 }
 
 PESTLE_INLINE I32 max_u8(I32 a, I32 b) {
@@ -154,17 +163,20 @@ PESTLE_INLINE I32 max_u8(I32 a, I32 b) {
     for (int i = 0; i < 4 * kLanes; ++i) {
         result.at[i] = result.at[i] > other.at[i] ? result.at[i] : other.at[i];
     }
-    return std::bit_cast<I32>(result);
+    return reinterpret<I32>(result);
 }
 
 /// IEEE half conversions. They keep subnormals, and make a NaN quiet with the top of its payload.
 PESTLE_INLINE F32 widen_f16(I32 a) {
     const I32 half = widen_u16(a);
     const I32 magnitude = half & splat(0x7FFF);
-    I32 bits = shift_left<13>(magnitude) + splat(112 << 23);
-    bits = select(splat(0x400) > magnitude, as_bits(to_float(magnitude) * splat(0x1p-24F)), bits);
-    bits = bits | ((magnitude > splat(0x7BFF)) & splat(0x7F800000));
-    bits = bits | ((magnitude > splat(0x7C00)) & splat(0x00400000));
+    // Compilers vectorize this better than a comparison.
+    const auto above = [&](std::int32_t limit) PESTLE_INLINE_LAMBDA {
+        return shift_right_signed<31>(splat(limit) - magnitude);
+    };
+    const I32 normal = shift_left<13>(magnitude) + splat(112 << 23);
+    const I32 bits = select(above(0x3FF), normal, as_bits(to_float(magnitude) * splat(0x1p-24F))) |
+                     (above(0x7BFF) & splat(0x7F800000)) | (above(0x7C00) & splat(0x00400000));
     return as_float(bits | shift_left<16>(half ^ magnitude));
 }
 
@@ -190,28 +202,25 @@ PESTLE_INLINE void transpose(I32 (&rows)[kLanes]) {
 
 // A header offers 8-bit products in one of three ways, and says which with a macro:
 //   PESTLE_HAS_DOT_U8S8       dot_u8s8, as below
-//   PESTLE_HAS_DOT_S8S8       dot_s8s8, the same with signed `a`
+//   PESTLE_HAS_DOT_S8S8       dot_s8s8, the same with signed `a`; PESTLE_DOT_WIDENS if it needs two
+//                             registers for each vector of weights
 //   PESTLE_HAS_PAIR_PRODUCTS  the operations in avx2.hpp that are built on vpmaddubsw
-// PESTLE_HAS_DOT_BF16 announces dot_bf16, which is optional.
+// PESTLE_HAS_DOT_BF16 and PESTLE_HAS_MATRIX_U8S8 announce optional products.
 #define PESTLE_HAS_DOT_U8S8 1
 
 /// Adds to each lane of `sum` the four products of its unsigned bytes in `a` and signed ones in
 /// `b`.
 PESTLE_INLINE I32 dot_u8s8(I32 sum, I32 a, I32 b) {
-    const auto left = as<std::uint16_t>(a);
-    const auto right = as<std::int16_t>(b);
-    Elements<std::int16_t> even;
-    Elements<std::int16_t> odd;
-    for (int i = 0; i < 2 * kLanes; ++i) {
-        const auto low =
-            static_cast<std::int16_t>(static_cast<std::int16_t>(right.at[i] << 8) >> 8);
-        even.at[i] = static_cast<std::int16_t>((left.at[i] & 0xFF) * low);
-        odd.at[i] = static_cast<std::int16_t>((left.at[i] >> 8) * (right.at[i] >> 8));
-    }
-    const auto add_halves = [](I32 pairs) PESTLE_INLINE_LAMBDA {
-        return shift_right_signed<16>(shift_left<16>(pairs)) + shift_right_signed<16>(pairs);
-    };
-    return sum + add_halves(std::bit_cast<I32>(even)) + add_halves(std::bit_cast<I32>(odd));
+    // Floats hold these sums exactly, and every processor multiplies vectors of them.
+    F32 total = splat(0x1.8p23F);
+    const I32 origin = as_bits(total);
+    total = total + to_float(a & splat(0xFF)) * to_float(shift_right_signed<24>(shift_left<24>(b)));
+    total = total + to_float(shift_right<8>(a) & splat(0xFF)) *
+                        to_float(shift_right_signed<24>(shift_left<16>(b)));
+    total = total + to_float(shift_right<16>(a) & splat(0xFF)) *
+                        to_float(shift_right_signed<24>(shift_left<8>(b)));
+    total = total + to_float(shift_right<24>(a)) * to_float(shift_right_signed<24>(b));
+    return sum + as_bits(total) - origin;
 }
 
 #undef PESTLE_LANES

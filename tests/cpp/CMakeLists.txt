@@ -13,17 +13,57 @@ else()
 endif()
 find_package(Threads REQUIRED)
 
-add_executable(pestle_tests
-  convert_test.cpp
-  linear_float_test.cpp
-  linear_int8_test.cpp
-  matmul_test.cpp
-  quantize_test.cpp
-  runtime_test.cpp
-  support/guarded_memory.cpp
-  support/reference.cpp
-  support/test_matrix.cpp
-  weights_test.cpp)
-target_include_directories(pestle_tests PRIVATE "${PROJECT_SOURCE_DIR}/src")
-target_link_libraries(pestle_tests PRIVATE pestle GTest::gtest_main Threads::Threads)
-add_test(NAME library COMMAND pestle_tests --gtest_brief=1)
+function(pestle_add_test name)
+  add_executable(${name} ${ARGN})
+  target_include_directories(${name} PRIVATE "${PROJECT_SOURCE_DIR}/src")
+  target_link_libraries(${name} PRIVATE GTest::gtest_main Threads::Threads)
+  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1 WORKING_DIRECTORY $<TARGET_FILE_DIR:${name}>)
+endfunction()
+
+set(libraries pestle)
+if(TARGET pestle_static)
+  list(APPEND libraries pestle_static)
+endif()
+foreach(library IN LISTS libraries)
+  pestle_add_test(${library}_tests
+    c_interface_test.cpp
+    convert_test.cpp
+    linear_float_test.cpp
+    linear_int8_test.cpp
+    matmul_test.cpp
+    quantize_test.cpp
+    runtime_test.cpp
+    support/guarded_memory.cpp
+    support/reference.cpp
+    support/test_matrix.cpp
+    weights_test.cpp)
+  target_link_libraries(${library}_tests PRIVATE ${library})
+endforeach()
+
+# These want the static library if there is one, and an operator new that no sanitizer has replaced.
+list(GET libraries -1 library)
+if(NOT CMAKE_CXX_FLAGS MATCHES "sanitize")
+  pestle_add_test(allocation_test allocation_test.cpp)
+  target_link_libraries(allocation_test PRIVATE ${library})
+endif()
+
+add_library(unload_plugin MODULE unload_plugin.cpp)
+target_link_libraries(unload_plugin PRIVATE ${library})
+pestle_add_test(unload_test unload_test.cpp)
+target_link_libraries(unload_test PRIVATE ${CMAKE_DL_LIBS})
+target_compile_definitions(unload_test PRIVATE PLUGIN="$<TARGET_FILE_NAME:unload_plugin>")
+set_target_properties(unload_plugin PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+
+add_library(headers_check OBJECT headers_check.cpp)
+target_link_libraries(headers_check PRIVATE pestle)
+set_target_properties(headers_check PROPERTIES CXX_STANDARD 17)
+
+list(REMOVE_ITEM PESTLE_SETS portable)
+foreach(set IN LISTS PESTLE_SETS)
+  if(NOT MSVC)
+    add_test(NAME symbols_${set}
+             COMMAND "${CMAKE_COMMAND}" "-DNM=${CMAKE_NM}" -DSET=${set}
+                     "-DOBJECTS=$<TARGET_OBJECTS:pestle_${set}>"
+                     -P "${CMAKE_CURRENT_SOURCE_DIR}/check_symbols.cmake")
+  endif()
+endforeach()

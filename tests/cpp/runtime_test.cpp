@@ -107,6 +107,9 @@ TEST(Runtime, SelectsInstructionSets) {
     std::vector<std::string> selected;
     on_every_isa([&] { selected.emplace_back(isa()); });
     EXPECT_EQ(selected, supported_isas());
+    if (const char* expected = std::getenv("PESTLE_TEST_BEST_ISA")) {
+        EXPECT_EQ(selected.back(), expected);
+    }
     EXPECT_TRUE(refuses("expected one of portable", [] { set_isa("sse"); }));
     EXPECT_TRUE(refuses("expected 1 to 1024", [] { set_num_threads(0); }));
 }

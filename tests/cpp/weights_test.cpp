@@ -55,6 +55,20 @@ TEST(Weights, StoredValuesRebuildTheSameBytesOnEveryIsa) {
     });
 }
 
+// Exported PyTorch programs hold these bytes, so a new layout needs a new version and a migration.
+TEST(Weights, TheBytesOfVersion1AreTheSameEverywhere) {
+    Random random(1);
+    const TestMatrix weight(DType::float32, 70, 4200, [&](Index, Index k) {
+        return 1 + random.bell() / static_cast<double>(k % 7 + 1);
+    });
+    std::uint64_t hash = 0;
+    for (const Format format : {Format::float32, Format::float16, Format::bfloat16, Format::int8}) {
+        for (const std::byte byte : bytes_of({weight, format}))
+            hash = hash * 257 + std::to_integer<std::uint64_t>(byte);
+    }
+    EXPECT_EQ(hash, 14141715639349222700U);
+}
+
 TEST(Weights, CodesKeepTheirMeaning) {
     const std::uint8_t codes[] = {0, 255, 10, 20};
     const float scales[] = {0.5F, 2};

@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <cstdlib>
 #include <stdexcept>
 #include <string>
 
@@ -24,9 +25,11 @@ void on_every_isa(const Body& body) {
     set_isa(original);
 }
 
-/// Calls `body(random)` with `count` seeds, until one fails.
+/// Calls `body(random)` with `count` seeds, until one fails. PESTLE_TEST_PERCENT scales the count.
 template <class Body>
 void for_seeds(int count, const Body& body) {
+    if (const char* percent = std::getenv("PESTLE_TEST_PERCENT"))
+        count = count * std::stoi(percent) / 100 + 1;
     for (int seed = 0; seed < count && !::testing::Test::HasFailure(); ++seed) {
         SCOPED_TRACE("seed " + std::to_string(seed));
         Random random(static_cast<std::uint64_t>(seed));

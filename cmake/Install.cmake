@@ -1,0 +1,35 @@
+# The library, its headers, and files for find_package and pkg-config that work wherever they move.
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+set(targets pestle)
+if(TARGET pestle_static)
+  list(APPEND targets pestle_static)
+endif()
+install(TARGETS ${targets} EXPORT pestle INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
+install(DIRECTORY include/pestle "${PESTLE_GENERATED}/pestle" TYPE INCLUDE)
+if(BUILD_SHARED_LIBS AND PESTLE_MSVC_IMPORT_LIBRARY)
+  install(FILES "${PROJECT_BINARY_DIR}/pestle.lib" TYPE LIB)
+endif()
+
+set(package "${CMAKE_INSTALL_LIBDIR}/cmake/pestle")
+install(EXPORT pestle NAMESPACE pestle:: FILE pestle-targets.cmake DESTINATION "${package}")
+write_basic_package_version_file(pestle-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(FILES cmake/pestle-config.cmake "${PROJECT_BINARY_DIR}/pestle-config-version.cmake"
+        DESTINATION "${package}")
+
+block()
+  set(folder "${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig")
+  file(RELATIVE_PATH headers "${folder}" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
+  if(NOT BUILD_SHARED_LIBS)
+    # A C compiler that links the static library has to be told of the C++ runtime.
+    set(runtime ${CMAKE_CXX_IMPLICIT_LINK_LIBRARIES})
+    list(FILTER runtime INCLUDE REGEX "^(stdc\\+\\+|c\\+\\+|m)$")
+    list(TRANSFORM runtime PREPEND -l)
+    list(JOIN runtime " " runtime)
+    find_package(Threads REQUIRED)
+    string(APPEND runtime " ${CMAKE_THREAD_LIBS_INIT}")
+  endif()
+  configure_file(cmake/pestle.pc.in pestle.pc @ONLY)
+  install(FILES "${PROJECT_BINARY_DIR}/pestle.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
+endblock()

@@ -1,0 +1,8 @@
+foreach(source engine.cpp layer.c)
+  cmake_path(GET source STEM name)
+  add_executable(example_${name} ${source})
+  target_link_libraries(example_${name} PRIVATE pestle::pestle)
+  if(PESTLE_TESTS)
+    add_test(NAME example_${name} COMMAND example_${name})
+  endif()
+endforeach()

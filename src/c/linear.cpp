@@ -1,0 +1,102 @@
+#include "c/boundary.hpp"
+
+using namespace pestle;
+using namespace pestle::c;
+
+struct pestle_linear : Linear {
+    using Linear::Linear;
+};
+
+namespace {
+
+template <class Pack>
+pestle_status create(const char* operation, const float* bias, pestle_activation activation,
+                     pestle_linear** layer, const Pack& pack) {
+    return guard([&] {
+        pestle_linear*& result = required(operation, "layer", layer);
+        result = nullptr;
+        result = new pestle_linear(pack(), bias, as_enum<Activation>(activation));
+    });
+}
+
+}  // namespace
+
+pestle_status pestle_matmul_int8(pestle_matrix a, pestle_matrix b, pestle_matrix c,
+                                 const pestle_matmul_options* options,
+                                 const pestle_executor* executor) {
+    return guard([&] {
+        const pestle_matmul_options given = options != nullptr ? *options : pestle_matmul_options{};
+        const Batch batch{given.batch_count != 0 ? given.batch_count : 1, given.a_batch_stride,
+                          given.b_batch_stride, given.c_batch_stride};
+        matmul_int8(as_matrix(a), as_matrix(b), as_matrix(c),
+                    {given.a_zero_point, given.b_zero_point, given.a_zero_points,
+                     given.b_zero_points, batch, HostExecutor(executor).get()});
+    });
+}
+
+pestle_status pestle_linear_create(pestle_matrix weight, const float* bias, pestle_format format,
+                                   pestle_activation activation, const pestle_executor* executor,
+                                   pestle_linear** layer) {
+    return create("pestle_linear_create", bias, activation, layer, [&] {
+        return PackedWeights(as_matrix(weight), as_enum<Format>(format),
+                             HostExecutor(executor).get());
+    });
+}
+
+pestle_status pestle_linear_from_codes(pestle_matrix codes, pestle_code_params params,
+                                       const float* bias, pestle_activation activation,
+                                       const pestle_executor* executor, pestle_linear** layer) {
+    return create("pestle_linear_from_codes", bias, activation, layer, [&] {
+        return PackedWeights::from_codes(
+            as_matrix(codes),
+            {params.scales, params.zero_points, params.input_scales, params.shares, params.common},
+            HostExecutor(executor).get());
+    });
+}
+
+void pestle_linear_destroy(pestle_linear* layer) {
+    delete layer;
+}
+
+pestle_status pestle_linear_run(const pestle_linear* layer, pestle_matrix x, pestle_matrix y,
+                                const pestle_linear_options* options,
+                                const pestle_executor* executor) {
+    return guard([&] {
+        const Linear& own = required("pestle_linear_run", "layer", layer);
+        const pestle_linear_options given = options != nullptr ? *options : pestle_linear_options{};
+        HostExecutor host(executor);
+        LinearOptions call = own.options();
+        if (given.bias.data != nullptr) call.bias = as_matrix(given.bias);
+        call.residual = as_matrix(given.residual);
+        call.input = {given.input.scale, given.input.zero_point};
+        call.output = {given.output.scale, given.output.zero_point};
+        call.executor = host.get();
+        linear(as_matrix(x), own.weights(), as_matrix(y), call);
+    });
+}
+
+pestle_status pestle_linear_describe(const pestle_linear* layer, pestle_linear_info* info) {
+    return guard([&] {
+        const PackedWeights& weights = required("pestle_linear_describe", "layer", layer).weights();
+        const CodeParams params = weights.params();
+        required("pestle_linear_describe", "info", info) = {
+            weights.outputs(),
+            weights.inputs(),
+            static_cast<pestle_format>(weights.format()),
+            {params.scales, params.zero_points, params.input_scales, params.shares, params.common}};
+    });
+}
+
+pestle_status pestle_linear_unpack(const pestle_linear* layer, pestle_matrix values) {
+    return guard([&] {
+        required("pestle_linear_unpack", "layer", layer).weights().unpack(as_matrix(values));
+    });
+}
+
+pestle_status pestle_linear_dequantize(const pestle_linear* layer, pestle_matrix weight) {
+    return guard([&] {
+        required("pestle_linear_dequantize", "layer", layer)
+            .weights()
+            .dequantize(as_matrix(weight));
+    });
+}
