@@ -34,6 +34,7 @@ public:
 template <class T>
 std::vector<T> made_up(std::int64_t count, double size) {
     std::vector<T> values;
+    values.reserve(static_cast<std::size_t>(count));
     for (std::int64_t i = 0; i < count; ++i)
         values.push_back(static_cast<T>(size * std::sin(i * i % 1009)));
     return values;

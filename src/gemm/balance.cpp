@@ -122,8 +122,8 @@ std::vector<float> choose_common(const std::vector<ColumnStatistics>& columns) {
         common_energy += column.mean * column.mean;
         energy += column.mean_square;
     }
-    if (!(energy > 0 && common_energy > kLeastCommonEnergy * energy)) common.clear();
-    return common;
+    if (energy > 0 && common_energy > kLeastCommonEnergy * energy) return common;
+    return {};
 }
 
 std::vector<float> choose_input_scales(const std::vector<ColumnStatistics>& columns) {

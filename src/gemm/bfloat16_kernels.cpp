@@ -34,7 +34,7 @@ struct BFloat16Dot : FloatDot {
     static constexpr int kPhases = 2;
 
     PESTLE_INLINE static F32 weights(const std::byte* address, int phase) {
-        I32 pairs = load_i32(address);
+        const I32 pairs = load_i32(address);
         return as_float(phase == 0 ? shift_left<16>(pairs) : pairs & splat(~0xFFFF));
     }
 };

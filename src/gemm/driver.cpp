@@ -50,7 +50,7 @@ GemmPlan::GemmPlan(const Gemm& gemm, int workers, double serial_ns)
       row_blocks_(ceil_div(gemm.y.rows, block_rows_)),
       strip_columns_(StripRunner::strip_columns(gemm.product(), block_rows_)),
       strips_(ceil_div(gemm.y.cols, strip_columns_)),
-      column_ranges_(1),
+
       input_(gemm, block_rows_),
       keeps_all_blocks_(gemm.weights.blocks == 1 ||
                         gemm.weights.blocks * input_.block_bytes() <= kInputBytes),

@@ -31,7 +31,7 @@ private:
     Index row_blocks_;
     Index strip_columns_;
     Index strips_;
-    Index column_ranges_;
+    Index column_ranges_ = 1;
     InputPlan input_;
     bool keeps_all_blocks_;  ///< Whether prepared rows outlast a task, for the next range's sake.
     Index carry_columns_;

@@ -32,7 +32,7 @@ struct Row {
     Index count;
 
     template <class Count>
-    PESTLE_INLINE F32 load(Index k, Count lanes) const {
+    [[nodiscard]] PESTLE_INLINE F32 load(Index k, Count lanes) const {
         const F32 value = load_floats(values, k, lanes);
         if constexpr (kScaled) return value * load_floats(input_scales, k, lanes);
         return value;

@@ -46,7 +46,7 @@ const char* name_of(DType dtype) noexcept {
 }
 
 std::size_t find_name(const char* what, std::string_view name, std::span<const char* const> names) {
-    const auto found = std::find(names.begin(), names.end(), name);
+    const auto found = std::ranges::find(names, name);
     if (found != names.end()) return static_cast<std::size_t>(found - names.begin());
     std::string accepted;
     for (const char* known : names) accepted.append(accepted.empty() ? "" : ", ").append(known);

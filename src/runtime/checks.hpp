@@ -16,7 +16,9 @@ namespace pestle {
 /// The most elements in a matrix, and the most that it may span. Keeps byte counts far from 2^63.
 inline constexpr Index kMaxElements = Index{1} << 48;
 
+/// By value, so that a check that passes need not store its arguments.
 template <class... Parts>
+// NOLINTNEXTLINE(performance-unnecessary-value-param)
 [[noreturn]] PESTLE_NOINLINE void fail(const char* operation, Parts... parts) {
     std::ostringstream message;
     message << operation << ": ";

@@ -62,9 +62,9 @@ namespace pestle {
 /// Hints that the line `offset` bytes from `address`, which need not be mapped, is about to be
 /// used.
 PESTLE_INLINE void prefetch(std::uintptr_t address, std::int64_t offset = 0) {
+    address += static_cast<std::uintptr_t>(offset);
     // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not leave its array.
-    [[maybe_unused]] const auto* line =
-        reinterpret_cast<const char*>(address + static_cast<std::uintptr_t>(offset));
+    [[maybe_unused]] const auto* line = reinterpret_cast<const char*>(address);
 #ifdef PESTLE_X86
     _mm_prefetch(line, _MM_HINT_T0);
 #elif defined(_MSC_VER)

@@ -1,6 +1,8 @@
 // Activation functions. Each turns NaN and both infinities into something that is not finite.
 #pragma once
 
+#include <numbers>
+
 #include "simd/simd.hpp"
 
 namespace pestle::PESTLE_ISA {
@@ -45,7 +47,7 @@ PESTLE_INLINE F32 gate(F32 x, F32 exponent) {
     return x / (splat(1.0F) + exp2(min(splat(128.0F), exponent)));
 }
 
-inline constexpr float kLog2E = 1.44269504F;
+inline constexpr float kLog2E = std::numbers::log2e_v<float>;
 
 PESTLE_INLINE F32 silu(F32 x) {
     return gate(x, x * splat(-kLog2E));

@@ -20,7 +20,8 @@ namespace pestle::PESTLE_ISA {
 inline constexpr int kVectorBytes = 4 * kLanes;
 
 template <class Body, int... kIndices>
-PESTLE_INLINE void unroll_over(const Body& body, std::integer_sequence<int, kIndices...>) {
+PESTLE_INLINE void unroll_over(const Body& body,
+                               std::integer_sequence<int, kIndices...> /*indices*/) {
     (body(kIndices), ...);
 }
 

@@ -54,7 +54,7 @@ TEST(Matmul, ABatchEqualsItsProducts) {
         const Index count = random.between(1, 13);
         const Index m = random.between(1, 20);
         const Index n = random.between(1, 300);
-        const Index k = random.pick<Index>({33, 2100});
+        const auto k = random.pick<Index>({33, 2100});
         const Index b_step = random.one_in(2) ? 0 : n;
         const auto a = TestMatrix::random(random, DType::uint8, count * m, k);
         const auto b = TestMatrix::random(random, DType::int8, k, n + (count - 1) * b_step);
