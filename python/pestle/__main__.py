@@ -47,12 +47,11 @@ def _bench(shapes: list[tuple[int, ...]]) -> None:
         times = race(
             {name: repeating(call) for name, call in calls.items()}, 5, pestle.num_threads()
         )
+        shape = f"{m} x {n} x {k}"
         for name, call in calls.items():
             error = np.linalg.norm(call() - exact) / np.linalg.norm(exact)
             speed_up = times["NumPy float32"] / times[name]
-            print(
-                f"{f'{m} x {n} x {k}':>18}  {name:14}{times[name]:12.1f}{speed_up:9.1f}x{error:10.1e}"
-            )
+            print(f"{shape:>18}  {name:14}{times[name]:12.1f}{speed_up:9.1f}x{error:10.1e}")
     print("The error is relative, against float64.")
 
 

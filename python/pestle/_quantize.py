@@ -97,7 +97,7 @@ def dequantize(
     axis: int | None = None,
     group_size: int | None = None,
 ) -> Array:
-    """Return scale * (q - zero_point) for uint8, int8 or int32 `q`. Arguments are as for quantize."""
+    """Return scale * (q - zero_point) for uint8, int8 or int32 `q`, with quantize's arguments."""
     blocks, scale, zero_point = _arguments(q, scale, zero_point, axis, group_size)
     return _native.dequantize(q, blocks, scale, zero_point, dtype_number(dtype))
 

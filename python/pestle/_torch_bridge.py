@@ -15,7 +15,7 @@ NO_BACKWARD = (
 )
 
 # Unlike a Python autograd.Function, this costs little and keeps no tensor alive.
-_DelayedError = torch._C._functions.DelayedError  # type: ignore[attr-defined]
+_DelayedError = torch._C._functions.DelayedError
 
 
 def _forbid_backward(result: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
@@ -47,7 +47,7 @@ def _connect() -> None:
     # Looking in the extension that loaded PyTorch's libraries finds their symbols, but on Windows.
     library = ctypes.CDLL("torch_cpu" if sys.platform == "win32" else torch._C.__file__)
     try:
-        exchange = torch.Tensor.__dlpack_c_exchange_api__  # type: ignore[attr-defined]
+        exchange = torch.Tensor.__dlpack_c_exchange_api__
         functions = (library.torch_parallel_for, library.torch_get_num_threads)
     except AttributeError as error:
         raise ImportError(f"Pestle needs PyTorch 2.10 or later, not {torch.__version__}") from error

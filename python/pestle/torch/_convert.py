@@ -46,16 +46,19 @@ def weight_of(layer: nn.Module) -> Tensor:
     return weight.T if is_transposed(layer) else weight
 
 
+def _matches(entry: str | type, name: str, module: nn.Module) -> bool:
+    if isinstance(entry, type):
+        return isinstance(module, entry)
+    return name == entry or fnmatch.fnmatchcase(name, entry)
+
+
 def _skipped(model: nn.Module, skip: Iterable[str | type]) -> set[nn.Module]:
     named = list(model.named_modules(remove_duplicate=False))
     skipped: set[nn.Module] = set()
     for entry in skip:
-        if isinstance(entry, type):
-            matches = [module for _, module in named if isinstance(module, entry)]
-        else:
-            matches = [m for name, m in named if name == entry or fnmatch.fnmatchcase(name, entry)]
-            if not matches:
-                raise ValueError(f"skip has {entry!r}; expected a name from model.named_modules()")
+        matches = [module for name, module in named if _matches(entry, name, module)]
+        if not matches and not isinstance(entry, type):
+            raise ValueError(f"skip has {entry!r}; expected a name from model.named_modules()")
         skipped.update(inner for module in matches for inner in module.modules())
     return skipped
 

@@ -110,7 +110,7 @@ class Linear(nn.Module):
         if not keep_vars:
             destination.update({prefix + name: part for name, part in self._parts().items()})
 
-    def _load_from_state_dict(  # type: ignore[no-untyped-def]
+    def _load_from_state_dict(
         self,
         state: dict[str, Any],
         prefix: str,

@@ -43,7 +43,7 @@ class QuantizedWeight(Tensor):
         weight: Tensor = _operators.dequantize(self.packed, shape, self.dtype)
         return weight.T if self.transposed else weight
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"QuantizedWeight(shape={tuple(self.shape)}, dtype={self.dtype})"
 
     def __tensor_flatten__(self) -> tuple[list[str], tuple[torch.dtype, bool]]:
