@@ -8,5 +8,6 @@ nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
   module.cpp
   quantize.cpp
   torch_bridge.cpp)
+target_compile_options(nanobind-static PRIVATE -w)
 target_link_libraries(_native PRIVATE pestle)
 install(TARGETS _native LIBRARY DESTINATION pestle)
