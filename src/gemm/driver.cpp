@@ -20,16 +20,13 @@ constexpr Index kTasksPerWorker = 8;
 constexpr double kLeastTaskNs = 4000;
 constexpr Index kMostCarriedColumns = 512;
 
-Index choose_block_rows(const Gemm& gemm, int workers) {
+Index count_row_blocks(const Gemm& gemm, int workers) {
     const Index rows = gemm.y.rows;
-    const Index tile = gemm.product().tile_rows;
-    if (rows <= gemm.product().tallest_tile) return rows;
+    if (rows <= gemm.product().tallest_tile) return 1;
     const Index most = lesser(kMostRows, kInputBytes / greater(InputPlan::row_bytes(gemm), 1));
-    Index blocks = ceil_div(rows, most);
-    if (rows >= workers * kFewestOwnRows || rows >= gemm.y.cols) blocks = round_up(blocks, workers);
-    const Index even = ceil_div(rows, blocks);
-    // Whole tiles are a little faster, but rounding up to them unbalances a few large blocks.
-    return blocks > Index{2} * workers ? round_up(even, tile) : even;
+    const Index blocks = ceil_div(rows, most);
+    const bool shares_rows = rows >= workers * kFewestOwnRows || rows >= gemm.y.cols;
+    return shares_rows ? lesser(round_up(blocks, workers), rows) : blocks;
 }
 
 }  // namespace
@@ -46,8 +43,8 @@ double estimate_ns(const KernelTable& table, const Layout& weights, Index rows) 
 }
 
 GemmPlan::GemmPlan(const Gemm& gemm, int workers, double serial_ns)
-    : block_rows_(choose_block_rows(gemm, workers)),
-      row_blocks_(ceil_div(gemm.y.rows, block_rows_)),
+    : row_blocks_(count_row_blocks(gemm, workers)),
+      block_rows_(ceil_div(gemm.y.rows, row_blocks_)),
       strip_columns_(StripRunner::strip_columns(gemm.product(), block_rows_)),
       strips_(ceil_div(gemm.y.cols, strip_columns_)),
 
@@ -76,19 +73,21 @@ bool GemmPlan::work(const Gemm& gemm, Claims& claims, std::byte* memory) const {
     StripRunner runner(gemm, memory + runner_offset_, block_rows_, strip_columns_, carry_columns_);
     for (Index slot = 0; slot < staging_offset_; slot += input_.block_bytes())
         input_.start(gemm, memory + slot);
+    const Index full_blocks = gemm.y.rows - row_blocks_ * (block_rows_ - 1);
     Index prepared_row = -1;
 
     for (Index task = claims.next(); task >= 0; task = claims.next()) {
-        Index row = task * block_rows_;
+        Index row_block = task;
         Index begin = 0;
         Index end = gemm.y.cols;
         if (column_ranges_ > 1) {
             const Index range = task % column_ranges_;
-            row = task / column_ranges_ * block_rows_;
+            row_block = task / column_ranges_;
             begin = strips_ * range / column_ranges_ * strip_columns_;
             end = lesser(end, strips_ * (range + 1) / column_ranges_ * strip_columns_);
         }
-        const Index rows = lesser(block_rows_, gemm.y.rows - row);
+        const Index row = row_block * (block_rows_ - 1) + lesser(row_block, full_blocks);
+        const Index rows = row_block < full_blocks ? block_rows_ : block_rows_ - 1;
         for (Index number = 0; number < gemm.weights.blocks; ++number) {
             const Layout::Block block = gemm.weights.block(number);
             std::byte* slot = memory + (keeps_all_blocks_ ? number * input_.block_bytes() : 0);

@@ -27,8 +27,8 @@ public:
     bool work(const Gemm& gemm, Claims& claims, std::byte* memory) const;
 
 private:
-    Index block_rows_;
     Index row_blocks_;
+    Index block_rows_;  ///< The first blocks have this many, and the others one fewer.
     Index strip_columns_;
     Index strips_;
     Index column_ranges_ = 1;

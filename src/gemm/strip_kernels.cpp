@@ -6,40 +6,56 @@
 namespace pestle::PESTLE_ISA {
 namespace {
 
-void seed_strip(const Strip& given_strip, const Seed& given_seed) {
-    const Strip strip = given_strip;  // Copies that the stores below cannot alias.
-    const Seed seed = given_seed;
+/// Seeds `kVectors` vectors of each row, from `first` on.
+template <int kVectors>
+PESTLE_INLINE void seed_columns(const Strip& strip, const Seed& seed, Index first) {
     const ColumnTerms& terms = strip.column_terms;
+    const auto each = [first](const auto& body) PESTLE_INLINE_LAMBDA {
+        unroll<kVectors>([&](Index j) PESTLE_INLINE_LAMBDA { body(j, first + j * kLanes); });
+    };
     for (Index row = 0; row < strip.rows; ++row) {
-        float* target = seed.target + row * seed.target_stride;
-        for (Index column = 0; column < strip.columns; column += kLanes) {
-            F32 value = load_f32(seed.bias + column);
-            if (seed.earlier.first != nullptr) {
-                value = value + load_f32(seed.earlier.first + row * seed.earlier.stride + column);
-            }
-            if (seed.shares != nullptr) {
-                const F32 projection = splat(strip.row_terms[row].projection);
-                value = multiply_add(projection, load_f32(seed.shares + column), value);
-            }
-            store(target + column, value);
+        F32 values[kVectors];
+        each([&](Index j, Index column)
+                 PESTLE_INLINE_LAMBDA { values[j] = load_f32(seed.bias + column); });
+        if (seed.earlier.first != nullptr) {
+            const float* earlier = seed.earlier.first + row * seed.earlier.stride;
+            each([&](Index j, Index column)
+                     PESTLE_INLINE_LAMBDA { values[j] = values[j] + load_f32(earlier + column); });
         }
-        if (seed.outliers == nullptr) continue;
-        const Outlier* first = seed.outliers + row * kMaxOutliers;
-        for (const Outlier* outlier = first; outlier < first + strip.row_terms[row].outliers;
-             ++outlier) {
-            const std::byte* step = strip.b + (outlier->k >> 2) * strip.step_stride;
-            const int to_top_byte = 24 - 8 * (outlier->k & 3);
-            const F32 excess = splat(outlier->excess);
-            for (Index column = 0; column < strip.columns; column += kLanes) {
-                const I32 units = load_i32(step + 4 * column);
-                I32 codes = shift_right_signed<24>(shift_left(units, to_top_byte));
+        if (seed.shares != nullptr) {
+            const F32 projection = splat(strip.row_terms[row].projection);
+            each([&](Index j, Index column) PESTLE_INLINE_LAMBDA {
+                values[j] = multiply_add(projection, load_f32(seed.shares + column), values[j]);
+            });
+        }
+        const Index outliers = seed.outliers != nullptr ? strip.row_terms[row].outliers : 0;
+        for (Index n = 0; n < outliers; ++n) {
+            const auto [k, excess] = seed.outliers[row * kMaxOutliers + n];
+            const std::byte* step = strip.b + (k >> 2) * strip.step_stride;
+            each([&, to_top_byte = 24 - 8 * (k & 3), factor = splat(excess)](
+                     Index j, Index column) PESTLE_INLINE_LAMBDA {
+                I32 codes =
+                    shift_right_signed<24>(shift_left(load_i32(step + 4 * column), to_top_byte));
                 if (terms.zero_points != nullptr)
                     codes = codes - load_i32(terms.zero_points + column);
-                const F32 weights = to_float(codes) * load_f32(terms.scales + column);
-                store(target + column, multiply_add(excess, weights, load_f32(target + column)));
-            }
+                values[j] = multiply_add(factor, to_float(codes) * load_f32(terms.scales + column),
+                                         values[j]);
+            });
         }
+        float* target = seed.target + row * seed.target_stride;
+        each([&](Index j, Index column)
+                 PESTLE_INLINE_LAMBDA { store(target + column, values[j]); });
     }
+}
+
+void seed_strip(const Strip& given_strip, const Seed& given_seed) {
+    const Strip strip = given_strip;  // Copies that the stores cannot alias.
+    const Seed seed = given_seed;
+    constexpr int kWidest = kRegisters >= 32 ? 4 : 2;
+    Index column = 0;
+    for (; column + Index{kWidest} * kLanes <= strip.columns; column += Index{kWidest} * kLanes)
+        seed_columns<kWidest>(strip, seed, column);
+    for (; column < strip.columns; column += kLanes) seed_columns<1>(strip, seed, column);
 }
 
 void seed_sums(const Strip& given, Addend<std::int32_t> earlier, std::int32_t* target) {

@@ -86,9 +86,14 @@ void StripRunner::run(const InputRows& input, Index row, Index rows, const Layou
     const Layout& weights = gemm_.weights;
     row_ = row;
     first_column_ = begin;
-    const bool is_one_tile =
-        rows <= product_.tallest_tile && strip_columns_ <= strip_columns(product_, rows);
-    tiles_ = is_one_tile ? 1 : ceil_div(rows, product_.tile_rows);
+    // Tall tiles serve few rows, and also few columns, of which low tiles have too few sums at a
+    // time.
+    const Index width = lesser(strip_columns_, weights.outputs);
+    const Index height = width <= strip_columns(product_, product_.tallest_tile)
+                             ? product_.tallest_tile
+                             : product_.tile_rows;
+    const bool is_one_tile = rows <= height;
+    tiles_ = is_one_tile ? 1 : ceil_div(rows, height);
     tile_rows_ = is_one_tile ? rows : rows / tiles_;
     taller_tiles_ = rows - tiles_ * tile_rows_;
 
