@@ -17,8 +17,14 @@ NB_MODULE(_native, module) {
     module.def("set_isa", set_isa, nanobind::arg("name"),
                "Use the best instruction set that is not above this one.");
     module.def("num_threads", num_threads, "Return the most threads that a call uses.");
-    module.def("set_num_threads", set_num_threads, nanobind::arg("count"),
-               "Limit the threads of a call. Calls on tensors also keep to PyTorch's limit.");
+    module.def(
+        "set_num_threads",
+        [](int count) {
+            set_num_threads(count);
+            python::limit_torch_threads();
+        },
+        nanobind::arg("count"),
+        "Limit the threads of a call. Calls on tensors also keep to PyTorch's limit.");
 
     nanobind::list dtypes;
     for (int i = 0; i < python::kDTypes; ++i) dtypes.append(name_of(static_cast<DType>(i)));

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <atomic>
+#include <climits>
+#include <cstdlib>
 #include <vector>
 
 namespace pestle::python {
@@ -33,12 +35,17 @@ struct Torch {
 /// GNU OpenMP hangs in a forked child, which therefore uses Pestle's own pool.
 std::atomic<bool> is_forked_child = false;
 
+/// Pestle's default count does not limit PyTorch's threads: OpenMP may have pinned the calling
+/// thread, which then appears to have one CPU.
+std::atomic<bool> has_thread_limit = false;
+
 class TorchExecutor final : public Executor {
 public:
     [[nodiscard]] int concurrency() const override {
         std::uint32_t threads = 1;
         torch.get_num_threads(&threads);
-        return std::min(static_cast<int>(threads), num_threads());
+        return std::min(static_cast<int>(threads),
+                        has_thread_limit || is_forked_child ? num_threads() : INT_MAX);
     }
 
     [[nodiscard]] double overhead_ns() const override { return 1500; }
@@ -154,7 +161,13 @@ Executor& torch_executor() {
     return executor;
 }
 
+void limit_torch_threads() {
+    has_thread_limit = true;
+}
+
 void bind_torch(nb::module_& module) {
+    const char* limit = std::getenv("PESTLE_NUM_THREADS");
+    has_thread_limit = limit != nullptr && *limit != '\0';
     module.def("connect_torch", connect);
     module.def("note_fork", [] { is_forked_child = true; });
 }

@@ -23,6 +23,9 @@ nb::object without_backward(const Array& result, std::initializer_list<nb::handl
 
 Executor& torch_executor();
 
+/// Makes it keep to `num_threads()` as well as to PyTorch's count.
+void limit_torch_threads();
+
 void bind_torch(nb::module_& module);
 
 }  // namespace pestle::python

@@ -101,8 +101,9 @@ bool InputPlan::quantize_floats(const Gemm& gemm, const Part& part) const {
          weights.array<float>(weights.common_offset, part.block.first), codes, stride, part.terms,
          part.outliers});
     if (recodes_) {
-        gemm.product().pack_rows(
-            {codes, stride, x.rows, x.cols, false, part.target, stride_, part.terms});
+        gemm.product().pack_rows({codes, stride, x.rows, x.cols, false,
+                                  weights.zero_points_offset != 0, part.target, stride_,
+                                  part.terms});
     }
     return has_outliers;
 }
@@ -110,7 +111,8 @@ bool InputPlan::quantize_floats(const Gemm& gemm, const Part& part) const {
 void InputPlan::recode(const Gemm& gemm, const Part& part) const {
     const ConstMatrix x = stage(gemm, part.x, part.x.dtype, part.staging);
     gemm.product().pack_rows({x.at(0, 0), x.row_stride, x.rows, x.cols, x.dtype == DType::int8,
-                              part.target, stride_, part.terms});
+                              gemm.weights.zero_points_offset != 0, part.target, stride_,
+                              part.terms});
 }
 
 void InputPlan::start(const Gemm& gemm, std::byte* memory) const {

@@ -1,13 +1,16 @@
 // The exact 8-bit Dot of this instruction set.
 //
-// Besides what tile.hpp lists, it says how input codes are stored: `store_codes` takes a vector of
+// Besides what tile.hpp lists, it says how input codes are stored. `store_codes` takes a vector of
 // signed codes (the uint8 code minus 128), and the tile then multiplies by signed code +
-// kCodeShift. The result of `store_codes` sums, over its bytes, to the row's RowTerms::offset.
+// kCodeShift. It adds their part of RowTerms::offset to the lanes of `offset`; `add_codes` sums
+// them likewise.
 #pragma once
 
 #include "gemm/tile.hpp"
 
 namespace pestle::PESTLE_ISA {
+
+inline constexpr std::int32_t kByteOnes = 0x01010101;
 
 struct Int8DotBase : DefaultTile {
     using Sum = I32;
@@ -46,9 +49,11 @@ struct Int8Dot : Int8DotBase {
     PESTLE_INLINE static I32 input(const std::byte* address, int /*phase*/) {
         return broadcast<std::int32_t>(address);
     }
-    PESTLE_INLINE static I32 store_codes(std::byte* target, I32 codes) {
+    PESTLE_INLINE static I32 add_codes(I32 sum, I32 codes) {
+        return accumulate(sum, splat(kByteOnes), codes);
+    }
+    PESTLE_INLINE static void store_codes(std::byte* target, I32 codes, I32& /*offset*/) {
         store(target, codes ^ splat(kCodeShift != 0 ? kByteSigns : 0));
-        return splat(0);
     }
 
 #ifdef PESTLE_HAS_MATRIX_U8S8
@@ -123,10 +128,13 @@ struct Int8Dot : Int8DotBase {
     PESTLE_INLINE static I32 accumulate(I32 sum, Input input, I32 weights) {
         return dot_small_u8s8(sum, input.magnitudes, weights ^ input.signs);
     }
-    PESTLE_INLINE static I32 store_codes(std::byte* target, I32 codes) {
+    PESTLE_INLINE static I32 add_codes(I32 sum, I32 codes) {
+        return dot_small_u8s8(sum, splat(kByteOnes), codes);
+    }
+    PESTLE_INLINE static void store_codes(std::byte* target, I32 codes, I32& offset) {
         const Input split{abs_s8(codes), sign_s8(codes)};
         store_zipped(target, split.magnitudes, split.signs);
-        return split.magnitudes & split.signs;
+        offset = dot_small_u8s8(offset, split.magnitudes & split.signs, splat(kByteOnes));
     }
 };
 

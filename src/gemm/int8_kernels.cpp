@@ -141,8 +141,8 @@ void pack_rows(const CodeRows& given) {
         I32 sum = splat(0);
         I32 offset = splat(0);
         const auto pack = [&](Index k, I32 codes) PESTLE_INLINE_LAMBDA {
-            sum = sum + sum_of_bytes(codes ^ splat(kByteSigns)) - splat(4 * 128);
-            offset = offset + sum_of_bytes(Int8Dot::store_codes(target + k * kExpansion, codes));
+            if (job.wants_sums) sum = Int8Dot::add_codes(sum, codes);
+            Int8Dot::store_codes(target + k * kExpansion, codes, offset);
         };
         Index k = 0;
         for (; k < job.count - tail; k += kVectorBytes) pack(k, load_i32(source + k) ^ flip);
@@ -150,8 +150,10 @@ void pack_rows(const CodeRows& given) {
 
         RowTerms& terms = job.terms[row];
         const std::int32_t signed_zero_point = terms.zero_point - 128;
-        terms.negated_sum = signed_zero_point * static_cast<std::int32_t>(job.count) -
-                            first_lane(sum_of_lanes(sum));
+        if (job.wants_sums) {
+            terms.negated_sum = signed_zero_point * static_cast<std::int32_t>(job.count) -
+                                first_lane(sum_of_lanes(sum));
+        }
         terms.offset = Int8Dot::kHasOffsets ? first_lane(sum_of_lanes(offset)) : 0;
         terms.zero_point = signed_zero_point + Int8Dot::kCodeShift;
     }

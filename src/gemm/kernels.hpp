@@ -105,6 +105,7 @@ struct CodeRows {
     Index rows;
     Index count;
     bool is_signed;
+    bool wants_sums;
     std::byte* target;  ///< Each row has room for `count` codes rounded up to 64.
     Index target_stride;
     RowTerms* terms;  ///< `zero_point` comes in as that of uint8 codes.

@@ -68,10 +68,40 @@ PESTLE_INLINE void store_float_tile(const Strip& strip, Index row, const Value& 
     });
 }
 
+/// Prefetches at least `bytes` bytes, or `kLines` lines if that is less. Needless prefetches take
+/// load slots from low tiles.
+template <Index kLines>
+PESTLE_INLINE void prefetch_lines(std::uintptr_t address, std::uintptr_t bytes) {
+    prefetch(address);
+    if (kLines == 1 || bytes <= kCacheLine) return;
+    prefetch(address, kCacheLine);
+    if (kLines == 2 || bytes <= 2 * kCacheLine) return;
+    prefetch(address, 2 * kCacheLine);
+    prefetch(address, 3 * kCacheLine);
+}
+
+template <class Dot, int kRows, int kVectors>
+PESTLE_INLINE void multiply_step(const std::byte* a, Index a_stride, const std::byte* b, int phase,
+                                 typename Dot::Sum (&sums)[kRows][kVectors]) {
+    const auto load = [&](Index j) PESTLE_INLINE_LAMBDA {
+        return Dot::weights(b + j * kLanes * Dot::kUnitBytes, phase);
+    };
+    // A single row is too wide to hold all its weights at once, and has no need to.
+    decltype(load(0)) weights[kVectors];
+    if constexpr (kRows > 1)
+        unroll<kVectors>([&](int j) PESTLE_INLINE_LAMBDA { weights[j] = load(j); });
+    unroll<kRows>([&](int i) PESTLE_INLINE_LAMBDA {
+        const auto input = Dot::input(a + i * a_stride, phase);
+        unroll<kVectors>([&](int j) PESTLE_INLINE_LAMBDA {
+            if constexpr (kRows == 1) weights[j] = load(j);
+            sums[i][j] = Dot::accumulate(sums[i][j], input, weights[j]);
+        });
+    });
+}
+
 template <class Dot, class Ends, int kRows, int kVectors>
 void run_tiles(const Strip& strip) {
-    constexpr Index kWeightBytes = Index{kLanes} * Dot::kUnitBytes;
-    constexpr Index kWeightLines = ceil_div(kVectors * kWeightBytes, kCacheLine);
+    constexpr Index kWeightLines = ceil_div(Index{kVectors} * kLanes * Dot::kUnitBytes, kCacheLine);
     const Index a_stride = strip.a_stride;
     const Index step_stride = strip.step_stride;
     const std::byte* const end = strip.b + strip.steps * step_stride;
@@ -86,28 +116,12 @@ void run_tiles(const Strip& strip) {
         a += done * Dot::kRowStepBytes;
         for (const std::byte* b = strip.b + done * step_stride; b != end;
              b += step_stride, a += Dot::kRowStepBytes) {
-            prefetch(ahead);
-            if (kWeightLines > 1 && ahead_step > kCacheLine) {
-                prefetch(ahead, kCacheLine);
-                if (kWeightLines > 2 && ahead_step > 2 * kCacheLine) {
-                    prefetch(ahead, 2 * kCacheLine);
-                    prefetch(ahead, 3 * kCacheLine);
-                }
-            }
+            prefetch_lines<kWeightLines>(ahead, ahead_step);
             ahead += ahead_step;
             // Hardware prefetchers are slow to follow a strip that skips most of each step.
             if constexpr (kLanes < 16 && kVectors * kLanes == kGroupColumns) prefetch(b, 2048);
             unroll<Dot::kPhases>([&](int phase) PESTLE_INLINE_LAMBDA {
-                decltype(Dot::weights(b, 0)) weights[kVectors];
-                unroll<kVectors>([&](Index j) PESTLE_INLINE_LAMBDA {
-                    weights[j] = Dot::weights(b + j * kWeightBytes, phase);
-                });
-                unroll<kRows>([&](int i) PESTLE_INLINE_LAMBDA {
-                    const auto input = Dot::input(a + i * a_stride, phase);
-                    unroll<kVectors>([&](int j) PESTLE_INLINE_LAMBDA {
-                        sums[i][j] = Dot::accumulate(sums[i][j], input, weights[j]);
-                    });
-                });
+                multiply_step<Dot>(a, a_stride, b, phase, sums);
             });
         }
         Ends::finish(strip, row, sums);

@@ -71,24 +71,22 @@ def load(model: Model, path: str | os.PathLike[str]) -> Model:
     fit, the model is left as it was.
     """
     state = _read(path)
-    expected = {name: tuple(t.shape) for name, t in model.state_dict(keep_vars=True).items()}
+    expected = {name: tuple(t.shape) for name, t in model.state_dict().items()}
     found = {name: tuple(tensor.shape) for name, tensor in state.items()}
     packed: dict[nn.Module, Tensor] = {}
     for name, layer in model.named_modules(remove_duplicate=False):
         prefix = f"{name}." if name else ""
-        if isinstance(layer, Linear):
-            expected[prefix + "weight_values"] = (layer.out_features, layer.in_features)
-        elif is_float_layer(layer) and prefix + "weight_values" in state:
-            del expected[prefix + "weight"]
-            expected[prefix + "weight_values"] = tuple(weight_of(layer).shape)
-        else:
+        is_replaceable = isinstance(layer, Linear) or is_float_layer(layer)
+        if not is_replaceable or prefix + "weight_values" not in state:
             continue
-        if prefix + "weight_values" in state:
-            packed[layer] = pack_state(state, prefix)
-            for part in STATE_NAMES.values():
-                state.pop(prefix + part, None)
-                found.pop(prefix + part, None)
-            found[prefix + "weight_values"] = _native.describe(packed[layer])[1:]
+        packed[layer] = pack_state(state, prefix)
+        shape = expected.get(prefix + "weight_values") or tuple(weight_of(layer).shape)
+        expected.pop(prefix + "weight", None)
+        for part in STATE_NAMES.values():
+            for table in (state, found, expected):
+                table.pop(prefix + part, None)
+        expected[prefix + "weight_values"] = shape
+        found[prefix + "weight_values"] = _native.describe(packed[layer])[1:]
     for name in sorted(expected | found):
         if expected.get(name) != found.get(name):
             raise ValueError(

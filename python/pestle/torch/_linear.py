@@ -106,8 +106,8 @@ class Linear(nn.Module):
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
     ) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        # Tracers ask with `keep_vars` for the tensors that a model computes with.
-        if not keep_vars:
+        # A graph holds the packed bytes, and has no use for a second copy.
+        if not is_compiling():
             destination.update({prefix + name: part for name, part in self._parts().items()})
 
     def _load_from_state_dict(

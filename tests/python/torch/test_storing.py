@@ -30,6 +30,10 @@ def test_pickles_copies_and_round_trips_its_state(model, x, format):
         assert torch.equal(twin(x), quantized(x))
 
 
+def test_the_state_is_whole_with_keep_vars(quantized):
+    assert quantized.state_dict(keep_vars=True).keys() == quantized.state_dict().keys()
+
+
 def test_a_copy_is_independent(model, quantized, x):
     expected = quantized(x)
     copy.deepcopy(quantized).load_state_dict(
