@@ -27,7 +27,7 @@ def _forbid_backward(result: torch.Tensor, source: torch.Tensor) -> torch.Tensor
 _INTERCEPTIONS: tuple[Callable[[], object], ...] = (
     torch._C._len_torch_dispatch_stack,
     torch._C._are_functorch_transforms_active,
-    *([torch._C._get_tracing_state] if hasattr(torch.jit, "trace") else []),
+    *([torch._C._get_tracing_state] if hasattr(torch._C, "_get_tracing_state") else []),
 )
 
 
