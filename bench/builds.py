@@ -63,9 +63,8 @@ def compare(commands: list[str]) -> None:
                 ratios["x".join(map(str, shape))] = second / first
             ends = (pick(ratios, key=ratios.__getitem__) for pick in (min, max))
             least, most = (f"{ratios[shape]:.2f} at {shape}" for shape in ends)
-            print(
-                f"| {kind} | {threads} | {statistics.geometric_mean(ratios.values()):.3f} | {least} | {most} |"
-            )
+            mean = statistics.geometric_mean(ratios.values())
+            print(f"| {kind} | {threads} | {mean:.3f} | {least} | {most} |")
 
 
 if __name__ == "__main__":

@@ -109,7 +109,9 @@ def chart(results: list[Result], path: Path) -> None:
         for setting, part in _grouped(group, _setting).items():
             axes.plot([r.bound for r in part], [_lead(r) for r in part], ".", label=setting)
         axes.axhline(1, color="black", linewidth=0.6)
-        axes.set(xscale="log", title=family, ylim=(0, None))
+        axes.set(xscale="log", yscale="log", title=family)
+        axes.set_yticks([0.5, 1, 2, 4, 8], ["0.5", "1", "2", "4", "8"])
+        axes.minorticks_off()
         axes.title.set_fontsize(9)
         if position == 1:
             figure.legend(title="threads, weights", loc="outside right upper")

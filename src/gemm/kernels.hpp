@@ -176,8 +176,9 @@ struct GemmKernels {
     void (*activate[kActivations])(std::byte* values, Index stride, Index rows, Index columns);
     /// The column scales and addend of a `requantized` tile whose sums are at most `largest_sum`.
     /// Returns false if a scaled sum might be NaN or lie beyond int32.
-    bool (*requantization)(const Strip& strip, const float* bias, const LinearOptions& options,
-                           float largest_sum, float* scales, float* addend);
+    bool (*requantization)(const float* weight_scales, const float* bias, Index columns,
+                           const LinearOptions& options, float largest_sum, float* scales,
+                           float* addend);
 
     /// Fills a panel's steps from codes whose rows are positions along K. `pad` fills the last
     /// step.

@@ -87,21 +87,21 @@ void activate(std::byte* values, Index stride, Index rows, Index columns) {
     }
 }
 
-bool requantization(const Strip& strip, const float* bias, const LinearOptions& options,
-                    float largest_sum, float* scales, float* addend) {
+bool requantization(const float* weight_scales, const float* bias, Index columns,
+                    const LinearOptions& options, float largest_sum, float* scales, float* addend) {
     const F32 input_scale = splat(options.input.scale);
     const F32 output_scale = splat(options.output.scale);
-    const float* weight_scales = strip.column_terms.scales;
     I32 largest = splat(0);
-    for (Index column = 0, end = strip.columns; column < end; column += kLanes) {
+    for_each_vector(0, columns, [&](Index column, auto lanes) PESTLE_INLINE_LAMBDA {
         const F32 sum_scale = input_scale * load_f32(weight_scales + column);
         const F32 scale = sum_scale / output_scale;
         const F32 shift = load_f32(bias + column) / sum_scale;
         store(scales + column, scale);
         store(addend + column, shift);
-        const F32 reach = (as_float(magnitude_bits(shift)) + splat(largest_sum)) * scale;
-        largest = max(largest, magnitude_bits(reach));
-    }
+        float reach[kLanes];  // Read back without the padding.
+        store(reach, (as_float(magnitude_bits(shift)) + splat(largest_sum)) * scale);
+        largest = max(largest, magnitude_bits(load_floats(reach, 0, lanes)));
+    });
     return lanes_of(largest > as_bits(splat(0x1.fp30F))) == 0;
 }
 

@@ -67,14 +67,14 @@ Matrix StripRunner::spare(DType dtype) const {
 
 bool StripRunner::is_readable(const ConstMatrix& part, DType dtype) const {
     return has_dense_rows(part, dtype) && is_aligned(part) &&
-           strip_.columns == vectors_ * product_.lanes;
+           (part.cols & (product_.lanes - 1)) == 0;
 }
 
-/// The strip's part of a bias of `dtype`'s kind, integer or float, or else zeros.
-const void* StripRunner::bias(DType dtype) {
+/// A part of the bias if that is of `dtype`'s kind, integer or float, or else zeros.
+const void* StripRunner::bias(DType dtype, Index column, Index count) {
     const ConstMatrix& given = gemm_.options.bias;
     if (given.empty() || is_float(given.dtype) != is_float(dtype)) return kZeros;
-    const ConstMatrix part = given.block(0, column_, 1, strip_.columns);
+    const ConstMatrix part = given.block(0, column, 1, count);
     if (is_readable(part, dtype)) return part.data;
     std::memset(bias_ + 4 * round_up(part.cols, kGroupColumns) - kCacheLine, 0, kCacheLine);
     copy_block(gemm_.table.quantize, part, {bias_, dtype, 1, part.cols});
@@ -171,7 +171,7 @@ void StripRunner::start_sums(bool first) {
     if (!carried && !biased && strip_.column_terms.zero_points == nullptr &&
         gemm_.row_zero_points == nullptr)
         return;
-    const void* row = biased && first ? bias(DType::int32) : kZeros;
+    const void* row = biased && first ? bias(DType::int32, column_, strip_.columns) : kZeros;
     gemm_.table.gemm.seed_sums(strip_,
                                carried
                                    ? as_addend<std::int32_t>(carry())
@@ -186,12 +186,19 @@ bool StripRunner::prepare_requantizing() {
     if (!is_code(gemm_.y.dtype) || !options.residual.empty() ||
         options.activation > Activation::relu)
         return false;
-    const auto* float_bias = static_cast<const float*>(bias(DType::float32));
-    if (!gemm_.table.gemm.requantization(strip_, float_bias, options,
-                                         static_cast<float>(gemm_.largest_sum), scales_, shifts_))
-        return false;
-    strip_.column_terms.scales = scales_;
-    strip_.addend.first = shifts_;
+    // Whole panels decide, because the width of a strip depends on the CPU and the threads.
+    const Index panel = column_ & -kPanelColumns;
+    if (panel != requantized_panel_) {
+        const Index count = lesser(kPanelColumns, gemm_.weights.outputs - panel);
+        requantized_panel_ = panel;
+        panel_requantizes_ = gemm_.table.gemm.requantization(
+            gemm_.weights.array<float>(gemm_.weights.scales_offset, panel),
+            static_cast<const float*>(bias(DType::float32, panel, count)), count, options,
+            static_cast<float>(gemm_.largest_sum), scales_, shifts_);
+    }
+    if (!panel_requantizes_) return false;
+    strip_.column_terms.scales = scales_ + (column_ - panel);
+    strip_.addend.first = shifts_ + (column_ - panel);
     return true;
 }
 
@@ -199,7 +206,8 @@ bool StripRunner::prepare_requantizing() {
 void StripRunner::add_float_terms(const InputRows& input, bool first) {
     const Layout& weights = gemm_.weights;
     const ConstMatrix& residual = gemm_.options.residual;
-    const auto* row_bias = first ? static_cast<const float*>(bias(DType::float32)) : kZeros;
+    const auto* row_bias =
+        first ? static_cast<const float*>(bias(DType::float32, column_, strip_.columns)) : kZeros;
     Addend<float> earlier = first ? Addend<float>{} : as_addend<float>(carry());
     const bool adds_residual = first && !residual.empty();
     if (!adds_residual && weights.shares_offset == 0 && input.outliers == nullptr) {

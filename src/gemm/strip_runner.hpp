@@ -42,7 +42,7 @@ private:
 
     /// Whether tiles can read `part` where it is, as whole vectors of `dtype`.
     [[nodiscard]] bool is_readable(const ConstMatrix& part, DType dtype) const;
-    [[nodiscard]] const void* bias(DType dtype);
+    [[nodiscard]] const void* bias(DType dtype, Index column, Index count);
 
     void look_ahead(const Layout::Block& block, Index weights_step, bool last);
     void run_strip(const InputRows& input, bool first, bool last);
@@ -73,6 +73,9 @@ private:
     Strip strip_;
 
     alignas(kCacheLine) std::byte bias_[4 * kPanelColumns];
+    /// The panel that these two arrays belong to, and whether they are usable.
+    Index requantized_panel_ = -1;
+    bool panel_requantizes_ = false;
     alignas(kCacheLine) float scales_[kPanelColumns];
     alignas(kCacheLine) float shifts_[kPanelColumns];
 };
