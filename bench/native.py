@@ -3,7 +3,7 @@
 import ctypes
 import functools
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 from cases import Case, Result
@@ -16,25 +16,38 @@ BOUNDS = ("arithmetic", "traffic")
 class Native:
     def __init__(self, path: Path) -> None:
         self.library = ctypes.CDLL(str(path))
-        self.library.new_job.restype = ctypes.c_void_p
-        self.library.new_contestant.restype = ctypes.c_void_p
+        for name in ("new_job", "new_tables", "new_lookup_job", "new_contestant"):
+            getattr(self.library, name).restype = ctypes.c_void_p
         self.library.run_contestant.restype = ctypes.c_double
         self.library.contestant_error.restype = ctypes.c_double
 
     @contextmanager
-    def entered(self, case: Case, names: Iterable[str]) -> Iterator[dict[str, ctypes.c_void_p]]:
-        """Set up those of the named contestants that do this job."""
-        library = self.library
-        with ExitStack() as stack:
-            arguments = (case.kind.encode(), *case.shape, case.threads, case.copies)
-            job = ctypes.c_void_p(library.new_job(*arguments))
-            stack.callback(library.delete_job, job)
+    def job(self, maker: str, *arguments: object) -> Iterator[ctypes.c_void_p]:
+        job = ctypes.c_void_p(getattr(self.library, maker)(*arguments))
+        try:
+            yield job
+        finally:
+            self.library.delete_job(job)
+
+    @contextmanager
+    def contestants(
+        self, names: Iterable[str], maker: str, *arguments: object
+    ) -> Iterator[dict[str, ctypes.c_void_p]]:
+        """Set up those of the named contestants that do the job which `maker` makes."""
+        with self.job(maker, *arguments) as job, ExitStack() as stack:
             handles = {}
             for name in names:
-                if handle := ctypes.c_void_p(library.new_contestant(name.encode(), job)):
-                    stack.callback(library.delete_contestant, handle)
+                if handle := ctypes.c_void_p(self.library.new_contestant(name.encode(), job)):
+                    stack.callback(self.library.delete_contestant, handle)
                     handles[name] = handle
             yield handles
+
+    def entered(
+        self, case: Case, names: Iterable[str]
+    ) -> AbstractContextManager[dict[str, ctypes.c_void_p]]:
+        return self.contestants(
+            names, "new_job", case.kind.encode(), *case.shape, case.threads, case.copies
+        )
 
     def runners(self, handles: dict[str, ctypes.c_void_p]) -> dict[str, Runner]:
         run = self.library.run_contestant

@@ -35,7 +35,7 @@ def _grouped(results: Iterable[Result], key: Callable[[Case], Key]) -> dict[Key,
     return groups
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
 
@@ -74,7 +74,7 @@ def summary(results: list[Result]) -> str:
         "Worst",
     ]
     groups = _grouped(results, lambda case: (_family(case), _setting(case)))
-    return _table(header, (_summary_row(*key, group) for key, group in groups.items()))
+    return table(header, (_summary_row(*key, group) for key, group in groups.items()))
 
 
 def details(results: list[Result]) -> str:
@@ -96,8 +96,8 @@ def details(results: list[Result]) -> str:
             ]
             for result in group
         ]
-        table = _table(["MxNxK", "Threads, weights", "Bound", *names], rows)
-        sections.append(f"## {family}: microseconds (relative error)\n\n{table}")
+        rows_text = table(["MxNxK", "Threads, weights", "Bound", *names], rows)
+        sections.append(f"## {family}: microseconds (relative error)\n\n{rows_text}")
     return "\n".join(sections)
 
 

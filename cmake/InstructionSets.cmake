@@ -4,7 +4,9 @@ include(CheckCXXSymbolExists)
 set(PESTLE_KERNELS
     quantize/affine_kernels quantize/convert_kernels
     gemm/bfloat16_kernels gemm/dynamic_kernels gemm/float_kernels gemm/int8_kernels
-    gemm/packing_kernels gemm/strip_kernels)
+    gemm/packing_kernels gemm/strip_kernels
+    embedding/encode_kernels embedding/lookup_kernels
+    jagged/arithmetic_kernels jagged/index_kernels jagged/move_kernels)
 
 # Declares a set that has src/simd/<name>.hpp and a flag of the same name in CpuFeatures. It compiles
 # the KERNELS that it speeds up, or all of them, with its PARENT's flags and its own, and takes the

@@ -2,9 +2,16 @@ include(GenerateExportHeader)
 find_package(Threads REQUIRED)
 
 set(sources
+  c/embedding.cpp
+  c/jagged.cpp
   c/linear.cpp
   c/quantize.cpp
   c/runtime.cpp
+  embedding/lookup.cpp
+  embedding/row_spec.cpp
+  embedding/rows.cpp
+  embedding/table.cpp
+  embedding/table_ids.cpp
   gemm/balance.cpp
   gemm/driver.cpp
   gemm/input_rows.cpp
@@ -14,6 +21,13 @@ set(sources
   gemm/packing.cpp
   gemm/strip_runner.cpp
   gemm/weights.cpp
+  jagged/arithmetic.cpp
+  jagged/bucketize.cpp
+  jagged/indices.cpp
+  jagged/moves.cpp
+  jagged/products.cpp
+  jagged/segments.cpp
+  jagged/unique.cpp
   quantize/copy.cpp
   quantize/params.cpp
   quantize/quantize.cpp

@@ -10,12 +10,13 @@
 namespace pestle::bench {
 namespace {
 
-std::map<std::string, Factory>& factories() {
-    static std::map<std::string, Factory> entered;
+std::multimap<std::string, Factory>& factories() {
+    static std::multimap<std::string, Factory> entered;
     return entered;
 }
 
-/// Bell-shaped values.
+}  // namespace
+
 Array<float> noise(Index count, float deviation, std::mt19937_64& engine) {
     Array<float> values(static_cast<std::size_t>(count));
     for (float& value : values) {
@@ -25,8 +26,6 @@ Array<float> noise(Index count, float deviation, std::mt19937_64& engine) {
     }
     return values;
 }
-
-}  // namespace
 
 LinearJob::LinearJob(const std::string& kind, Index rows, Index outputs, Index inputs)
     : is_static(kind == "static" || kind == "extreme"),
@@ -76,17 +75,11 @@ double LinearJob::error(const ConstMatrix& y) const {
     return std::sqrt(squared_error / squared_size);
 }
 
-bool enter(const char* name, Factory factory) noexcept {
-    return factories().emplace(name, factory).second;
+void add_factory(const char* name, Factory factory) {
+    factories().emplace(name, std::move(factory));
 }
 
-#ifdef _WIN32
-#define BENCH_EXPORT extern "C" __declspec(dllexport)
-#else
-#define BENCH_EXPORT extern "C" [[gnu::visibility("default")]]
-#endif
-
-BENCH_EXPORT LinearJob* new_job(const char* kind, int m, int n, int k, int threads, int copies) {
+BENCH_EXPORT Job* new_job(const char* kind, int m, int n, int k, int threads, int copies) {
     set_num_threads(threads);
     auto* job = new LinearJob(kind, m, n, k);
     job->threads = threads;
@@ -94,13 +87,16 @@ BENCH_EXPORT LinearJob* new_job(const char* kind, int m, int n, int k, int threa
     return job;
 }
 
-BENCH_EXPORT void delete_job(LinearJob* job) {
+BENCH_EXPORT void delete_job(Job* job) {
     delete job;
 }
 
-BENCH_EXPORT Contestant* new_contestant(const char* name, const LinearJob* job) {
-    const auto found = factories().find(name);
-    return found != factories().end() ? found->second(*job).release() : nullptr;
+BENCH_EXPORT Contestant* new_contestant(const char* name, const Job* job) {
+    for (const auto& [known, factory] : factories()) {
+        if (known != name) continue;
+        if (auto contestant = factory(*job)) return contestant.release();
+    }
+    return nullptr;
 }
 
 BENCH_EXPORT void delete_contestant(Contestant* contestant) {

@@ -3,7 +3,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <random>
 #include <string>
 #include <vector>
 
@@ -31,8 +33,16 @@ struct AlignedAllocator {
 template <class T>
 using Array = std::vector<T, AlignedAllocator<T>>;
 
-/// y = x * weight^T + bias, on the same seeded data for every contestant.
-struct LinearJob {
+/// The seeded data that every contestant works on.
+struct Job {
+    virtual ~Job() = default;
+};
+
+/// Bell-shaped values.
+Array<float> noise(Index count, float deviation, std::mt19937_64& engine);
+
+/// y = x * weight^T + bias.
+struct LinearJob : Job {
     /// `kind` is a weight format, with float input, or "static" for uint8 input and output.
     /// "extreme" is "static" with values whose sums go wrong if pairs of products saturate.
     LinearJob(const std::string& kind, Index rows, Index outputs, Index inputs);
@@ -67,10 +77,25 @@ public:
 };
 
 /// Returns null for a job that the library does not do.
-using Factory = std::unique_ptr<Contestant> (*)(const LinearJob& job);
+using Factory = std::function<std::unique_ptr<Contestant>(const Job& job)>;
 
-/// Enters a contestant while the library loads.
-bool enter(const char* name, Factory factory) noexcept;
+void add_factory(const char* name, Factory factory);
+
+/// Enters a contestant for one kind of job, while the library loads.
+template <class Kind = LinearJob, class Make>
+bool enter(const char* name, Make make) noexcept {
+    add_factory(name, [make](const Job& job) -> std::unique_ptr<Contestant> {
+        const auto* known = dynamic_cast<const Kind*>(&job);
+        return known != nullptr ? make(*known) : nullptr;
+    });
+    return true;
+}
+
+#ifdef _WIN32
+#define BENCH_EXPORT extern "C" __declspec(dllexport)
+#else
+#define BENCH_EXPORT extern "C" [[gnu::visibility("default")]]
+#endif
 
 /// The copies of a contestant's weights.
 template <class Weights>

@@ -1,9 +1,11 @@
-// Element types and the non-owning matrix views that every operation takes.
+// Element types and the non-owning views that every operation takes.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <type_traits>
+#include <utility>
 
 #include "pestle/export.h"
 
@@ -19,6 +21,7 @@ enum class DType : std::uint8_t {
     uint8,
     int8,
     int32,
+    int64,
 };
 
 PESTLE_EXPORT const char* name_of(DType dtype) noexcept;
@@ -32,9 +35,15 @@ constexpr bool is_code(DType dtype) noexcept {
     return dtype == DType::uint8 || dtype == DType::int8;
 }
 
+/// Whether `dtype` is one of the two types that hold ids, offsets and lengths.
+constexpr bool is_index(DType dtype) noexcept {
+    return dtype == DType::int32 || dtype == DType::int64;
+}
+
 constexpr std::int64_t size_of(DType dtype) noexcept {
     switch (dtype) {
-        case DType::float64: return 8;
+        case DType::float64:
+        case DType::int64: return 8;
         case DType::float32:
         case DType::int32: return 4;
         case DType::float16:
@@ -55,8 +64,9 @@ constexpr DType dtype_of() noexcept {
     } else if constexpr (std::is_same_v<U, std::int8_t>) {
         return DType::int8;
     } else {
-        static_assert(std::is_same_v<U, std::int32_t>, "name the DType of this element type");
-        return DType::int32;
+        static_assert(std::is_integral_v<U> && std::is_signed_v<U> && sizeof(U) >= 4,
+                      "name the DType of this element type");
+        return sizeof(U) == 4 ? DType::int32 : DType::int64;
     }
 }
 
@@ -118,5 +128,51 @@ struct MatrixView {
 
 using Matrix = MatrixView<void>;
 using ConstMatrix = MatrixView<const void>;
+
+/// Consecutive int32 or int64 values in the caller's memory: ids, offsets or lengths. `data` needs
+/// no alignment.
+template <class Void>
+struct IndexView {
+    Void* data = nullptr;
+    DType dtype = DType::int64;
+    std::int64_t size = 0;
+
+    constexpr IndexView() = default;
+
+    constexpr IndexView(Void* first, DType type, std::int64_t count)
+        : data(first), dtype(type), size(count) {}
+
+    template <class T>
+    constexpr IndexView(T* first, std::int64_t count) : IndexView(first, dtype_of<T>(), count) {}
+
+    /// All of a std::vector, std::array or std::span.
+    template <class Range, class = decltype(std::declval<Range&>().size())>
+    constexpr IndexView(Range& range)
+        : IndexView(range.data(), static_cast<std::int64_t>(range.size())) {}
+
+    /// A writable view converts to a read-only one.
+    template <class Other, class = std::enable_if_t<std::is_convertible_v<Other*, Void*>>>
+    constexpr IndexView(const IndexView<Other>& other)
+        : IndexView(other.data, other.dtype, other.size) {}
+
+    /// The values as a matrix of one row.
+    [[nodiscard]] constexpr MatrixView<Void> row() const noexcept { return {data, dtype, 1, size}; }
+
+    [[nodiscard]] std::int64_t operator[](std::int64_t position) const noexcept {
+        const auto read = [&](auto value) {
+            std::memcpy(&value, row().at(0, position), sizeof value);
+            return std::int64_t{value};
+        };
+        return dtype == DType::int32 ? read(std::int32_t{}) : read(std::int64_t{});
+    }
+
+    /// The `count` values from `first` on.
+    [[nodiscard]] IndexView part(std::int64_t first, std::int64_t count) const noexcept {
+        return {row().at(0, first), dtype, count};
+    }
+};
+
+using Indices = IndexView<void>;
+using ConstIndices = IndexView<const void>;
 
 }  // namespace pestle

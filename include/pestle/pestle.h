@@ -56,7 +56,8 @@ enum {
     PESTLE_FLOAT8_E5M2,
     PESTLE_UINT8,
     PESTLE_INT8,
-    PESTLE_INT32
+    PESTLE_INT32,
+    PESTLE_INT64
 };
 
 /* A matrix in the caller's memory. Strides count elements. Only outputs are written to. */
@@ -78,6 +79,23 @@ static inline pestle_matrix pestle_dense(const void* data, pestle_dtype dtype, i
 static inline pestle_matrix pestle_transposed(pestle_matrix m) {
     const pestle_matrix matrix = {m.data, m.dtype, m.cols, m.rows, m.col_stride, m.row_stride};
     return matrix;
+}
+
+/* Consecutive int32 or int64 values: ids, offsets or lengths. All zeros is an empty array. */
+typedef struct pestle_indices {
+    const void* data;
+    pestle_dtype dtype;
+    int64_t size;
+} pestle_indices;
+
+static inline pestle_indices pestle_int32s(const int32_t* data, int64_t size) {
+    const pestle_indices indices = {data, PESTLE_INT32, size};
+    return indices;
+}
+
+static inline pestle_indices pestle_int64s(const int64_t* data, int64_t size) {
+    const pestle_indices indices = {data, PESTLE_INT64, size};
+    return indices;
 }
 
 /* ---- Quantization: real = scale * (code - zero_point) ---- */
@@ -194,6 +212,209 @@ PESTLE_EXPORT pestle_status pestle_linear_describe(const pestle_linear* layer,
 PESTLE_EXPORT pestle_status pestle_linear_unpack(const pestle_linear* layer, pestle_matrix values);
 PESTLE_EXPORT pestle_status pestle_linear_dequantize(const pestle_linear* layer,
                                                      pestle_matrix weight);
+
+/* ---- Rows of embedding tables ---- */
+
+typedef int32_t pestle_row_format;
+enum {
+    PESTLE_ROWS_FLOAT32,
+    PESTLE_ROWS_FLOAT16,
+    PESTLE_ROWS_BFLOAT16,
+    PESTLE_ROWS_FLOAT8,
+    PESTLE_ROWS_INT8,
+    PESTLE_ROWS_INT4,
+    PESTLE_ROWS_INT2
+};
+
+typedef int32_t pestle_row_layout;
+enum { PESTLE_FUSED, PESTLE_FUSED_HALF, PESTLE_FUSED_CUDA, PESTLE_TABLE_BATCHED };
+
+typedef struct pestle_row_spec {
+    pestle_row_format format;
+    int64_t width;
+    pestle_row_layout layout;
+    int32_t exponent_bits; /* These two are for float8. */
+    int32_t exponent_bias;
+} pestle_row_spec;
+
+PESTLE_EXPORT pestle_status pestle_row_bytes(pestle_row_spec spec, int64_t* bytes);
+PESTLE_EXPORT pestle_status pestle_choose_row_spec(pestle_matrix values, pestle_row_format format,
+                                                   const pestle_executor* executor,
+                                                   pestle_row_spec* spec);
+PESTLE_EXPORT pestle_status pestle_encode_rows(pestle_matrix values, pestle_row_spec spec,
+                                               pestle_matrix bytes,
+                                               const pestle_executor* executor);
+PESTLE_EXPORT pestle_status pestle_decode_rows(pestle_matrix bytes, pestle_row_spec spec,
+                                               pestle_matrix values,
+                                               const pestle_executor* executor);
+
+typedef int32_t pestle_mx4_rounding;
+enum { PESTLE_MX4_EVEN, PESTLE_MX4_NEAREST, PESTLE_MX4_FLOOR, PESTLE_MX4_CEIL };
+
+/* Each 32 values of a row, and any that are left, take 17 bytes. */
+PESTLE_EXPORT pestle_status pestle_encode_mx4(pestle_matrix values, pestle_matrix bytes,
+                                              pestle_mx4_rounding rounding,
+                                              const pestle_executor* executor);
+PESTLE_EXPORT pestle_status pestle_decode_mx4(pestle_matrix bytes, pestle_matrix values,
+                                              const pestle_executor* executor);
+
+/* ---- Embedding tables ---- */
+
+/* A table in any memory, such as a mapped file. All but the first two fields may be zero. */
+typedef struct pestle_table_view {
+    pestle_matrix bytes;
+    pestle_row_spec spec;
+    pestle_indices remap;
+    const int64_t* padding_id;
+    const char* name;
+} pestle_table_view;
+
+/* A table in memory of its own. */
+typedef struct pestle_table pestle_table;
+
+/* On failure, *table is NULL. */
+PESTLE_EXPORT pestle_status pestle_table_create(pestle_matrix weights, pestle_row_spec spec,
+                                                const pestle_executor* executor,
+                                                pestle_table** table);
+PESTLE_EXPORT pestle_status pestle_table_from_bytes(pestle_matrix bytes, pestle_row_spec spec,
+                                                    const pestle_executor* executor,
+                                                    pestle_table** table);
+/* The view lasts as long as the table. */
+PESTLE_EXPORT pestle_status pestle_table_describe(const pestle_table* table,
+                                                  pestle_table_view* view);
+/* Accepts NULL. */
+PESTLE_EXPORT void pestle_table_destroy(pestle_table* table);
+
+typedef int32_t pestle_pooling;
+enum { PESTLE_SUM, PESTLE_MEAN, PESTLE_MAX };
+
+/* All zeros is a plain sum. */
+typedef struct pestle_lookup_options {
+    pestle_pooling pooling;
+    pestle_matrix weights;
+    int positional;
+    int allow_pruned;
+} pestle_lookup_options;
+
+/* There is a table for each of `features` features. `options` may be NULL. */
+PESTLE_EXPORT pestle_status pestle_lookup_bags(const pestle_table_view* tables, int64_t features,
+                                               pestle_indices ids, pestle_indices offsets,
+                                               pestle_matrix out,
+                                               const pestle_lookup_options* options,
+                                               const pestle_executor* executor);
+PESTLE_EXPORT pestle_status pestle_lookup_rows(const pestle_table_view* tables, int64_t features,
+                                               pestle_indices ids, pestle_indices offsets,
+                                               pestle_matrix out,
+                                               const pestle_lookup_options* options,
+                                               const pestle_executor* executor);
+PESTLE_EXPORT pestle_status pestle_update_rows(const pestle_table_view* table, pestle_indices ids,
+                                               pestle_matrix values,
+                                               const pestle_executor* executor);
+
+/* ---- Jagged arrays ---- */
+
+typedef int32_t pestle_prefix;
+enum { PESTLE_COMPLETE, PESTLE_EXCLUSIVE, PESTLE_INCLUSIVE };
+
+typedef struct pestle_sharding {
+    int64_t shards;
+    pestle_indices block_sizes;
+    pestle_indices blocks;
+    pestle_indices boundaries;
+    int keep_ids;
+} pestle_sharding;
+
+typedef struct pestle_buckets {
+    pestle_indices lengths;
+    pestle_indices ids;
+    pestle_indices positions;
+    pestle_indices places;
+    pestle_matrix weights;
+} pestle_buckets;
+
+typedef struct pestle_plan {
+    pestle_indices starts;
+    pestle_indices offsets;
+} pestle_plan;
+
+typedef struct pestle_columns {
+    int64_t input;
+    int64_t first;
+    int64_t count;
+} pestle_columns;
+
+PESTLE_EXPORT pestle_status pestle_jagged_cumsum(pestle_indices lengths, pestle_indices sums,
+                                                 pestle_prefix prefix);
+PESTLE_EXPORT pestle_status pestle_jagged_ranges(pestle_indices offsets, pestle_indices out,
+                                                 pestle_indices starts,
+                                                 const pestle_executor* executor);
+PESTLE_EXPORT pestle_status pestle_jagged_invert_permutation(pestle_indices permutation,
+                                                             pestle_indices inverse);
+PESTLE_EXPORT pestle_status pestle_jagged_unique(pestle_indices ids, pestle_indices offsets,
+                                                 pestle_indices distinct,
+                                                 pestle_indices distinct_offsets,
+                                                 pestle_indices inverse,
+                                                 const pestle_executor* executor, int64_t* count);
+PESTLE_EXPORT pestle_status pestle_jagged_bucketize(pestle_indices ids, pestle_indices lengths,
+                                                    pestle_matrix weights, pestle_sharding sharding,
+                                                    pestle_buckets out,
+                                                    const pestle_executor* executor);
+PESTLE_EXPORT pestle_status pestle_jagged_to_padded(pestle_matrix values, pestle_indices offsets,
+                                                    pestle_matrix padded, pestle_matrix padding,
+                                                    const pestle_executor* executor);
+PESTLE_EXPORT pestle_status pestle_jagged_from_padded(pestle_matrix padded, pestle_indices offsets,
+                                                      pestle_matrix values,
+                                                      const pestle_executor* executor);
+PESTLE_EXPORT pestle_status pestle_jagged_repeat(pestle_matrix rows, pestle_indices offsets,
+                                                 pestle_matrix values,
+                                                 const pestle_executor* executor);
+PESTLE_EXPORT pestle_status pestle_jagged_plan_select(pestle_indices offsets, int64_t rows,
+                                                      pestle_indices picks, pestle_plan plan,
+                                                      int64_t* new_rows);
+PESTLE_EXPORT pestle_status pestle_jagged_plan_slice(pestle_indices offsets, int64_t rows,
+                                                     pestle_indices firsts, int64_t length,
+                                                     pestle_plan plan, int64_t* new_rows);
+PESTLE_EXPORT pestle_status pestle_jagged_plan_permute(pestle_indices lengths, int64_t batch,
+                                                       int64_t rows, pestle_indices order,
+                                                       pestle_indices new_lengths, pestle_plan plan,
+                                                       int64_t* new_rows);
+PESTLE_EXPORT pestle_status pestle_jagged_gather(pestle_matrix values, pestle_indices starts,
+                                                 pestle_indices offsets, pestle_matrix out,
+                                                 const pestle_executor* executor);
+PESTLE_EXPORT pestle_status pestle_jagged_scatter_sum(pestle_matrix values, pestle_indices starts,
+                                                      pestle_indices offsets, pestle_matrix out,
+                                                      const pestle_executor* executor);
+PESTLE_EXPORT pestle_status pestle_jagged_segment_sum(pestle_matrix values, pestle_indices offsets,
+                                                      pestle_matrix out,
+                                                      const pestle_executor* executor);
+PESTLE_EXPORT pestle_status pestle_jagged_add(pestle_matrix values, pestle_indices offsets,
+                                              pestle_matrix padded, pestle_matrix out,
+                                              const pestle_executor* executor);
+PESTLE_EXPORT pestle_status pestle_jagged_multiply(pestle_matrix values, pestle_indices offsets,
+                                                   pestle_matrix padded, pestle_matrix out,
+                                                   const pestle_executor* executor);
+PESTLE_EXPORT pestle_status pestle_jagged_add_to_padded(pestle_matrix values,
+                                                        pestle_indices offsets,
+                                                        pestle_matrix padded, pestle_matrix out,
+                                                        const pestle_executor* executor);
+PESTLE_EXPORT pestle_status pestle_jagged_softmax(pestle_matrix values, pestle_indices offsets,
+                                                  pestle_matrix out,
+                                                  const pestle_executor* executor);
+PESTLE_EXPORT pestle_status pestle_jagged_matmul(pestle_matrix values, pestle_indices offsets,
+                                                 pestle_matrix first, int64_t stride,
+                                                 pestle_matrix out,
+                                                 const pestle_executor* executor);
+PESTLE_EXPORT pestle_status pestle_jagged_outer(pestle_matrix x, pestle_matrix y,
+                                                pestle_indices offsets, pestle_matrix out,
+                                                const pestle_executor* executor);
+PESTLE_EXPORT pestle_status pestle_jagged_weighted_sum(pestle_matrix values, pestle_indices offsets,
+                                                       pestle_matrix weights, pestle_matrix out,
+                                                       const pestle_executor* executor);
+PESTLE_EXPORT pestle_status pestle_jagged_regroup(const pestle_matrix* inputs, int64_t input_count,
+                                                  const pestle_columns* blocks, int64_t block_count,
+                                                  const pestle_matrix* outputs,
+                                                  int64_t output_count,
+                                                  const pestle_executor* executor);
 
 #ifdef __cplusplus
 }

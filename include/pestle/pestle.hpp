@@ -2,8 +2,11 @@
 #pragma once
 
 #include "pestle/array.hpp"
+#include "pestle/embedding.hpp"
+#include "pestle/jagged.hpp"
 #include "pestle/linear.hpp"
 #include "pestle/matmul.hpp"
 #include "pestle/quantize.hpp"
+#include "pestle/rows.hpp"
 #include "pestle/runtime.hpp"
 #include "pestle/weights.hpp"

@@ -45,6 +45,7 @@ std::optional<DType> numpy_dtype(nb::handle array, const ArrayInterface& interfa
     if (interface.kind == 'u' && size == 1) return DType::uint8;
     if (interface.kind == 'i' && size == 1) return DType::int8;
     if (interface.kind == 'i' && size == 4) return DType::int32;
+    if (interface.kind == 'i' && size == 8) return DType::int64;
     const nb::str name(nb::object(array.attr("dtype").attr("name")));
     for (const DType dtype : {DType::bfloat16, DType::float8_e4m3fn, DType::float8_e5m2}) {
         if (std::string_view(name.c_str()) == name_of(dtype)) return dtype;
@@ -128,8 +129,24 @@ nb::object as_tuple(std::span<const Index> sizes) {
     return tuple;
 }
 
-Array::Array(nb::handle object, const char* name) : object_(nb::borrow(object)), name_(name) {
-    if (!describe()) replace_with("plain");
+Shape::Shape(std::initializer_list<std::span<const Index>> parts) {
+    for (const std::span<const Index> part : parts) {
+        if (axes_ + part.size() > kMaxAxes)
+            raise_value_error("the result has over {} axes", kMaxAxes);
+        std::ranges::copy(part, sizes_.data() + axes_);
+        axes_ += part.size();
+    }
+}
+
+Array::Array(nb::handle object, const char* name, const char* converter)
+    : object_(nb::borrow(object)), name_(name) {
+    if (!describe()) replace_with(converter);
+}
+
+Array Array::of_indices(nb::handle object, const char* name) {
+    Array array(object, name, "indices");
+    if (!is_index(array.dtype())) array.replace_with("indices");
+    return array;
 }
 
 Array::Array(nb::object object, bool is_tensor, const char* name)
@@ -176,6 +193,31 @@ Matrix Array::matrix(int column_axes) {
                 rows->size == 1 ? columns->size : rows->stride,
                 columns->stride};
     }
+}
+
+Matrix Array::rows(int row_axes) {
+    if (axes() < row_axes)
+        raise_value_error("{} has shape {}; expected at least {} axes", name_, as_tuple(shape()),
+                          row_axes);
+    return matrix(axes() - row_axes);
+}
+
+Matrix Array::dense_rows() {
+    if (const Matrix view = matrix(); view.col_stride == 1) return view;
+    replace_with("dense");
+    return matrix();
+}
+
+Indices Array::indices() {
+    const Matrix row = matrix(kMaxAxes);
+    if (row.col_stride != 1 && row.cols > 0) replace_with("dense");
+    return {geometry_.data, dtype(), row.cols};
+}
+
+Indices Array::flat_indices() {
+    if (axes() != 1)
+        raise_value_error("{} has shape {}; expected one axis", name_, as_tuple(shape()));
+    return indices();
 }
 
 Matrix Array::first_of_stack(Index& stride) const {

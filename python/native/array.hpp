@@ -3,6 +3,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -17,7 +18,7 @@ using Index = std::int64_t;
 
 inline constexpr int kMaxAxes = 64;
 
-inline constexpr int kDTypes = static_cast<int>(DType::int32) + 1;
+inline constexpr int kDTypes = static_cast<int>(DType::int64) + 1;
 
 /// Finds NumPy, while the extension is being imported.
 void start_arrays();
@@ -41,18 +42,35 @@ struct Geometry {
     std::array<Index, kMaxAxes> strides;
 };
 
+/// The sizes of a new array, made of those of others.
+class Shape {
+public:
+    Shape(std::initializer_list<std::span<const Index>> parts);
+
+    operator std::span<const Index>() const { return {sizes_.data(), axes_}; }
+
+private:
+    std::array<Index, kMaxAxes> sizes_;
+    std::size_t axes_ = 0;
+};
+
 class Array {
 public:
     /// Views `object`, or a copy if it is not a plain array or tensor. `name` is for messages.
-    Array(nb::handle object, const char* name);
+    Array(nb::handle object, const char* name) : Array(object, name, "plain") {}
 
     /// Views a tensor that the caller knows to be plain.
     static Array of_tensor(nb::handle tensor, const char* name) {
         return {nb::borrow(tensor), true, name};
     }
 
+    /// Views consecutive int32 or int64 values, or a copy if `object` has other integers.
+    static Array of_indices(nb::handle object, const char* name);
+
     /// A new dense array of the same kind as this one.
     [[nodiscard]] Array make(std::span<const Index> shape, DType dtype) const;
+
+    [[nodiscard]] Array make_flat(Index size, DType dtype) const { return make({&size, 1}, dtype); }
 
     [[nodiscard]] const nb::object& object() const { return object_; }
     [[nodiscard]] bool is_tensor() const { return is_tensor_; }
@@ -62,12 +80,30 @@ public:
         return {geometry_.shape.data(), static_cast<std::size_t>(geometry_.axes)};
     }
 
+    /// The shape with another size for the last axis, or for the first.
+    [[nodiscard]] Shape with_columns(Index size) const {
+        return {shape().first(shape().size() - (axes() > 0 ? 1 : 0)), {&size, 1}};
+    }
+    [[nodiscard]] Shape with_rows(Index size) const { return {{&size, 1}, shape().subspan(1)}; }
+
     /// PyTorch's threads for a tensor, and Pestle's own otherwise.
     [[nodiscard]] Executor* executor() const;
 
     /// The last `column_axes` axes as columns, and the others as rows. Makes this a dense copy if
     /// its strides do not allow that.
     Matrix matrix(int column_axes = 1);
+
+    /// The first `row_axes` axes, which have to exist, as rows.
+    Matrix rows(int row_axes = 1);
+
+    /// The same with consecutive columns.
+    Matrix dense_rows();
+
+    /// All the elements, in order. Makes this a dense copy if need be.
+    Indices indices();
+
+    /// The same for an array that has to have one axis.
+    Indices flat_indices();
 
     /// One matrix of a stack that has two or three axes, and the stride between the matrices.
     [[nodiscard]] Matrix first_of_stack(Index& stride) const;
@@ -80,6 +116,8 @@ public:
 
 private:
     Array(nb::object object, bool is_tensor, const char* name);
+
+    Array(nb::handle object, const char* name, const char* converter);
 
     bool describe();
     void replace_with(const char* converter);
@@ -106,6 +144,20 @@ public:
     }
 };
 
+/// Indices that may be None.
+class OptionalIndices {
+public:
+    OptionalIndices(nb::handle object, const char* name) {
+        if (!object.is_none()) view_ = array_.emplace(Array::of_indices(object, name)).indices();
+    }
+
+    operator ConstIndices() const { return view_; }
+
+private:
+    std::optional<Array> array_;
+    ConstIndices view_;
+};
+
 /// Calls `body`, and lets other Python threads run meanwhile unless `operations` are so few that
 /// getting the interpreter back could take longer.
 template <class Body>
@@ -120,6 +172,14 @@ inline double size_of(const ConstMatrix& matrix) {
     return static_cast<double>(matrix.rows) * static_cast<double>(matrix.cols);
 }
 
+/// The number of rows that offsets claim. An operation goes on to refuse them if they are bad.
+inline Index last_offset(ConstIndices offsets) {
+    return offsets.size > 0 ? std::max<Index>(offsets[offsets.size - 1], 0) : 0;
+}
+
+void bind_embedding(nb::module_& module);
+void bind_jagged(nb::module_& module);
+void bind_jagged_indices(nb::module_& module);
 void bind_linear(nb::module_& module);
 void bind_quantize(nb::module_& module);
 

@@ -116,9 +116,8 @@ Array multiply(Array& x, const PackedWeights& weights, DType dtype, OptionalArra
         raise_value_error("x is a scalar; expected {} features along its last axis",
                           weights.inputs());
     const ConstMatrix input = x.matrix();
-    std::array<Index, kMaxAxes> sizes;
-    *(std::ranges::copy(x.shape(), sizes.begin()).out - 1) = weights.outputs();
-    const std::span<const Index> shape(sizes.data(), x.shape().size());
+    const Shape sizes = x.with_columns(weights.outputs());
+    const std::span<const Index> shape = sizes;
     if (residual && !std::ranges::equal(residual->shape(), shape)) {
         raise_value_error("residual has shape {}; expected {}", as_tuple(residual->shape()),
                           as_tuple(shape));

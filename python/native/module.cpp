@@ -30,6 +30,9 @@ NB_MODULE(_native, module) {
     for (int i = 0; i < python::kDTypes; ++i) dtypes.append(name_of(static_cast<DType>(i)));
     module.attr("dtypes") = dtypes;
 
+    python::bind_embedding(module);
+    python::bind_jagged(module);
+    python::bind_jagged_indices(module);
     python::bind_linear(module);
     python::bind_quantize(module);
     python::bind_torch(module);

@@ -68,9 +68,9 @@ bool is_true(const nb::object& value) {
 
 std::optional<DType> dtype_from(nb::dlpack::dtype given) {
     using Code = nb::dlpack::dtype_code;
-    constexpr std::array<Code, kDTypes> kCodes{Code::Float,  Code::Float,         Code::Float,
-                                               Code::Bfloat, Code::Float8_E4M3FN, Code::Float8_E5M2,
-                                               Code::UInt,   Code::Int,           Code::Int};
+    constexpr std::array<Code, kDTypes> kCodes{
+        Code::Float,       Code::Float, Code::Float, Code::Bfloat, Code::Float8_E4M3FN,
+        Code::Float8_E5M2, Code::UInt,  Code::Int,   Code::Int,    Code::Int};
     for (std::size_t i = 0; i < kCodes.size(); ++i) {
         const auto dtype = static_cast<DType>(i);
         if (Code{given.code} == kCodes[i] && given.bits == 8 * pestle::size_of(dtype)) return dtype;
@@ -135,6 +135,7 @@ bool describe_tensor(nb::handle tensor, Geometry& geometry) {
 
 nb::object make_tensor(nb::handle like, std::span<const Index> shape, const char* dtype) {
     // PyTorch parses separate sizes faster than a tuple of them.
+    if (dtype == nullptr && shape.size() == 1) return torch.new_empty(like, shape[0]);
     if (dtype == nullptr && shape.size() == 2) return torch.new_empty(like, shape[0], shape[1]);
     if (dtype == nullptr && shape.size() == 3)
         return torch.new_empty(like, shape[0], shape[1], shape[2]);

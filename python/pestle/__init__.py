@@ -8,7 +8,8 @@ import importlib
 import os
 from types import ModuleType
 
-from pestle import _native
+from pestle import _native, jagged
+from pestle._embedding import EmbeddingTable, TableGroup
 from pestle._linear import Linear
 from pestle._matmul import matmul_int8
 from pestle._native import cpu_name, isa, num_threads, set_isa, set_num_threads, supported_isas
@@ -21,20 +22,28 @@ from pestle._quantize import (
     requantize,
     transpose,
 )
+from pestle._rows import dequantize_mx4, dequantize_rowwise, quantize_mx4, quantize_rowwise
 
 __version__ = _native.version
 
 __all__ = [
+    "EmbeddingTable",
     "Linear",
+    "TableGroup",
     "choose_params",
     "convert",
     "cpu_name",
     "dequantize",
+    "dequantize_mx4",
+    "dequantize_rowwise",
     "isa",
+    "jagged",
     "matmul_int8",
     "min_max",
     "num_threads",
     "quantize",
+    "quantize_mx4",
+    "quantize_rowwise",
     "requantize",
     "set_isa",
     "set_num_threads",

@@ -64,6 +64,20 @@ def plain(value: object, name: str) -> Array:
     return array.astype(array.dtype.newbyteorder("="))
 
 
+def indices(value: object, name: str) -> Array:
+    """Return ids, offsets or lengths of any integer type as int32 or int64."""
+    array = plain(value, name)
+    kind = str(array.dtype).removeprefix("torch.").rstrip("0123456789")
+    if kind not in ("int", "uint") and 0 not in array.shape:
+        raise TypeError(f"{name} has type {array.dtype}; expected integers")
+    if str(array.dtype).removeprefix("torch.") == "int32":
+        return array
+    wide = array.long() if is_tensor(array) else array.astype(np.int64, copy=False)
+    if kind == "uint" and (wide < 0).any():
+        raise ValueError(f"{name} has a value of 2^63 or more; expected it to fit int64")
+    return wide
+
+
 def dense(array: Array, _name: str) -> Array:
     if is_tensor(array):
         return array.clone(memory_format=sys.modules["torch"].contiguous_format)

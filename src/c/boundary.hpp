@@ -1,9 +1,11 @@
 // What every function of the C interface needs: its arguments as C++ ones, and errors as statuses.
 #pragma once
 
+#include <algorithm>
 #include <exception>
 #include <new>
 #include <stdexcept>
+#include <vector>
 
 #include "pestle/pestle.h"
 #include "pestle/pestle.hpp"
@@ -49,6 +51,33 @@ inline Matrix as_matrix(const pestle_matrix& matrix) {
             matrix.cols,
             matrix.row_stride,
             matrix.col_stride};
+}
+
+inline Indices as_indices(const pestle_indices& indices) {
+    const bool is_zeroed = indices.size == 0 && indices.dtype == 0;
+    return {const_cast<void*>(indices.data),
+            is_zeroed ? DType::int64 : as_enum<DType>(indices.dtype), indices.size};
+}
+
+/// The results of `convert` on an array of `count` structs.
+template <class To, class From, class Convert>
+std::vector<To> convert_all(const char* operation, const char* name, const From* first,
+                            std::int64_t count, const Convert& convert) {
+    Check(operation).that(count >= 0 && count <= INT32_MAX && (first != nullptr || count == 0),
+                          name, " is NULL or has ", count, " elements; expected an array");
+    std::vector<To> all(static_cast<std::size_t>(count));
+    std::transform(first, first + count, all.begin(), convert);
+    return all;
+}
+
+/// Sets `*object` to a new T made from the result of `make`, or to null on failure.
+template <class T, class Make>
+pestle_status create(const char* operation, const char* name, T** object, const Make& make) {
+    return guard([&] {
+        T*& result = required(operation, name, object);
+        result = nullptr;
+        result = new T{make()};
+    });
 }
 
 class HostExecutor final : public Executor {

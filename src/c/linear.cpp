@@ -3,23 +3,7 @@
 using namespace pestle;
 using namespace pestle::c;
 
-struct pestle_linear : Linear {
-    using Linear::Linear;
-};
-
-namespace {
-
-template <class Pack>
-pestle_status create(const char* operation, const float* bias, pestle_activation activation,
-                     pestle_linear** layer, const Pack& pack) {
-    return guard([&] {
-        pestle_linear*& result = required(operation, "layer", layer);
-        result = nullptr;
-        result = new pestle_linear(pack(), bias, as_enum<Activation>(activation));
-    });
-}
-
-}  // namespace
+struct pestle_linear : Linear {};
 
 pestle_status pestle_matmul_int8(pestle_matrix a, pestle_matrix b, pestle_matrix c,
                                  const pestle_matmul_options* options,
@@ -37,20 +21,22 @@ pestle_status pestle_matmul_int8(pestle_matrix a, pestle_matrix b, pestle_matrix
 pestle_status pestle_linear_create(pestle_matrix weight, const float* bias, pestle_format format,
                                    pestle_activation activation, const pestle_executor* executor,
                                    pestle_linear** layer) {
-    return create("pestle_linear_create", bias, activation, layer, [&] {
-        return PackedWeights(as_matrix(weight), as_enum<Format>(format),
-                             HostExecutor(executor).get());
+    return create("pestle_linear_create", "layer", layer, [&] {
+        return Linear(
+            PackedWeights(as_matrix(weight), as_enum<Format>(format), HostExecutor(executor).get()),
+            bias, as_enum<Activation>(activation));
     });
 }
 
 pestle_status pestle_linear_from_codes(pestle_matrix codes, pestle_code_params params,
                                        const float* bias, pestle_activation activation,
                                        const pestle_executor* executor, pestle_linear** layer) {
-    return create("pestle_linear_from_codes", bias, activation, layer, [&] {
-        return PackedWeights::from_codes(
+    return create("pestle_linear_from_codes", "layer", layer, [&] {
+        const PackedWeights weights = PackedWeights::from_codes(
             as_matrix(codes),
             {params.scales, params.zero_points, params.input_scales, params.shares, params.common},
             HostExecutor(executor).get());
+        return Linear(weights, bias, as_enum<Activation>(activation));
     });
 }
 

@@ -1,7 +1,6 @@
 // Quantizing, dequantizing and finding ranges. Compiled once for each instruction set.
 // A group of one element is the per-column case, where the parameters are vectors themselves.
-#include <type_traits>
-
+#include "quantize/bounds.hpp"
 #include "quantize/code_writer.hpp"
 #include "runtime/kernel_table.hpp"
 #include "simd/simd.hpp"
@@ -90,10 +89,6 @@ void dequantize(const GroupedRun& run) {
     }
 }
 
-PESTLE_INLINE I32 order_key(F32 value) {
-    return as_bits(value) ^ shift_right<1>(shift_right_signed<31>(as_bits(value)));
-}
-
 void widen_bounds(const void* values, Index count, Index size, std::int32_t* lows,
                   std::int32_t* highs) {
     if (size == 1) {
@@ -104,24 +99,11 @@ void widen_bounds(const void* values, Index count, Index size, std::int32_t* low
         });
         return;
     }
-    static constexpr std::int32_t kLaneNumbers[] = {0, 1, 2,  3,  4,  5,  6,  7,
-                                                    8, 9, 10, 11, 12, 13, 14, 15};
     for_each_group(count, size, [&](Index group, Index begin, Index end) PESTLE_INLINE_LAMBDA {
-        I32 low = splat(lows[group]);
-        I32 high = splat(highs[group]);
-        for_each_vector(begin, end, [&](Index i, auto lanes) PESTLE_INLINE_LAMBDA {
-            const I32 key = order_key(load_floats(values, i, lanes));
-            if constexpr (std::is_same_v<decltype(lanes), Whole>) {
-                low = min(low, key);
-                high = max(high, key);
-            } else {
-                const Mask used = splat(static_cast<std::int32_t>(lanes)) > load_i32(kLaneNumbers);
-                low = select(used, min(low, key), low);
-                high = select(used, max(high, key), high);
-            }
-        });
-        lows[group] = first_lane(min_of_lanes(low));
-        highs[group] = first_lane(max_of_lanes(high));
+        Bounds bounds{splat(lows[group]), splat(highs[group])};
+        bounds.widen(values, begin, end);
+        lows[group] = first_lane(min_of_lanes(bounds.low));
+        highs[group] = first_lane(max_of_lanes(bounds.high));
     });
 }
 

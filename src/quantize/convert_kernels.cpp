@@ -1,6 +1,4 @@
 // Conversions between float types, and transposes. Compiled once for each instruction set.
-#include <cstring>
-
 #include "quantize/float_codecs.hpp"
 #include "runtime/kernel_table.hpp"
 #include "simd/simd.hpp"
@@ -30,11 +28,7 @@ void encode(const void* source, void* target, Index count) {
 template <class From, class To>
 void cast(const void* source, void* target, Index count) {
     for (Index i = 0; i < count; ++i) {
-        From from;
-        std::memcpy(&from, static_cast<const std::byte*>(source) + i * Index{sizeof from},
-                    sizeof from);
-        const auto to = static_cast<To>(from);
-        std::memcpy(static_cast<std::byte*>(target) + i * Index{sizeof to}, &to, sizeof to);
+        set_element(target, i, static_cast<To>(element<From>(source, i)));
     }
 }
 

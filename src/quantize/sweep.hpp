@@ -23,30 +23,12 @@ struct Patch {
     }
 };
 
-/// Room for one patch, for a matrix that kernels cannot use in place.
-class PatchBuffer {
+/// A stage for one patch.
+class PatchBuffer : public Stage {
 public:
-    /// `part` with dense rows of `dtype`, copied here if need be.
-    ConstMatrix read(const QuantizeKernels& kernels, const ConstMatrix& part, DType dtype) {
-        if (has_dense_rows(part, dtype)) return part;
-        const Matrix copy = as(dtype, part);
-        copy_block(kernels, part, copy);
-        return copy;
-    }
-
-    /// Has `fill` write `part` as dense rows of `dtype`, by way of this buffer if need be.
-    template <class Fill>
-    void write(const QuantizeKernels& kernels, const Matrix& part, DType dtype, const Fill& fill) {
-        if (has_dense_rows(part, dtype)) return fill(part);
-        const Matrix copy = as(dtype, part);
-        fill(copy);
-        copy_block(kernels, copy, part);
-    }
-
-    /// The buffer as a dense matrix with the shape of `like`.
-    Matrix as(DType dtype, const ConstMatrix& like) {
-        return {bytes_, dtype, like.rows, like.cols};
-    }
+    PatchBuffer() : Stage(bytes_) {}
+    PatchBuffer(const PatchBuffer&) = delete;
+    PatchBuffer& operator=(const PatchBuffer&) = delete;
 
 private:
     alignas(kCacheLine) std::byte bytes_[Patch::kElements * 4];

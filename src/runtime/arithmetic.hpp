@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 
 #include "runtime/compiler.hpp"
 
@@ -25,6 +26,25 @@ PESTLE_INLINE constexpr Index lesser(Index a, Index b) {
 
 PESTLE_INLINE constexpr Index greater(Index a, Index b) {
     return a < b ? b : a;
+}
+
+/// Whether `value` is from 0 to `count` - 1, in one comparison.
+PESTLE_INLINE constexpr bool is_below(Index value, Index count) {
+    return static_cast<std::uint64_t>(value) < static_cast<std::uint64_t>(count);
+}
+
+/// Element `index` of an array that need not be aligned.
+template <class T>
+PESTLE_INLINE T element(const void* array, Index index = 0) {
+    T value;
+    std::memcpy(&value, static_cast<const char*>(array) + index * Index{sizeof value},
+                sizeof value);
+    return value;
+}
+
+template <class T>
+PESTLE_INLINE void set_element(void* array, Index index, T value) {
+    std::memcpy(static_cast<char*>(array) + index * Index{sizeof value}, &value, sizeof value);
 }
 
 }  // namespace pestle

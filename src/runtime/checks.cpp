@@ -12,7 +12,7 @@ namespace pestle {
 namespace {
 
 constexpr std::array kDTypeNames{"float32",     "float64", "float16", "bfloat16", "float8_e4m3fn",
-                                 "float8_e5m2", "uint8",   "int8",    "int32"};
+                                 "float8_e5m2", "uint8",   "int8",    "int32",    "int64"};
 
 /// The addresses that a non-empty matrix spans.
 struct Extent {
@@ -42,7 +42,7 @@ bool side_by_side(const ConstMatrix& a, const ConstMatrix& b) {
 }  // namespace
 
 const char* name_of(DType dtype) noexcept {
-    return dtype <= DType::int32 ? kDTypeNames[static_cast<std::size_t>(dtype)] : "unknown";
+    return dtype <= DType::int64 ? kDTypeNames[static_cast<std::size_t>(dtype)] : "unknown";
 }
 
 std::size_t find_name(const char* what, std::string_view name, std::span<const char* const> names) {
@@ -54,7 +54,7 @@ std::size_t find_name(const char* what, std::string_view name, std::span<const c
 }
 
 void Check::input(const char* name, const ConstMatrix& matrix) const {
-    that(matrix.dtype <= DType::int32, name, " has the unknown type ", int(matrix.dtype));
+    that(matrix.dtype <= DType::int64, name, " has the unknown type ", int(matrix.dtype));
     const auto product_fits = [](Index a, Index b) {
         return std::abs(static_cast<double>(a) * static_cast<double>(b)) <= kMaxElements;
     };

@@ -55,6 +55,11 @@ public:
         if (!condition) fail(operation_, message...);
     }
 
+    template <class... Parts>
+    [[noreturn]] void refuse(Parts... message) const {
+        fail(operation_, message...);
+    }
+
     /// `matrix` has a known type, sizes within the limits, and data unless it is empty.
     void input(const char* name, const ConstMatrix& matrix) const;
     /// As `input`, and no two elements share an address.
@@ -76,6 +81,16 @@ public:
     }
     void codes(const char* name, DType dtype) const {
         type(name, dtype, is_code(dtype), "uint8 or int8");
+    }
+
+    /// `values` passes as an input, and has one of the two index types.
+    void indices(const char* name, const ConstIndices& values) const {
+        input(name, values.row());
+        type(name, values.dtype, is_index(values.dtype), "int32 or int64");
+    }
+    void indices(const char* name, const ConstIndices& values, Index size) const {
+        indices(name, values);
+        that(values.size == size, name, " has ", values.size, " values; expected ", size);
     }
 
     /// Each scale is positive and has a finite reciprocal.

@@ -1,7 +1,9 @@
 // The one table through which every kernel is reached.
 #pragma once
 
+#include "embedding/kernels.hpp"
 #include "gemm/kernels.hpp"
+#include "jagged/kernels.hpp"
 #include "quantize/kernels.hpp"
 
 namespace pestle {
@@ -9,6 +11,8 @@ namespace pestle {
 struct KernelTable {
     QuantizeKernels quantize;
     GemmKernels gemm;
+    EmbeddingKernels embedding;
+    JaggedKernels jagged;
 };
 
 /// The table of the instruction set in use. An operation asks once, so that a concurrent set_isa

@@ -53,8 +53,12 @@ PESTLE_INLINE std::uint32_t lanes_of(Mask mask) { return static_cast<std::uint32
 PESTLE_INLINE F32 to_float(I32 a) { return {_mm256_cvtepi32_ps(a.raw)}; }
 PESTLE_INLINE I32 round_to_int(F32 a) { return {_mm256_cvtps_epi32(a.raw)}; }
 
+PESTLE_INLINE F32 even_lanes(F32 a) { return {_mm256_moveldup_ps(a.raw)}; }
+template <int kBits> PESTLE_INLINE F32 order_fields(F32 a) { return a; }
+
 PESTLE_INLINE I32 widen_u8(I32 a) { return {_mm256_cvtepu8_epi32(_mm256_castsi256_si128(a.raw))}; }
 PESTLE_INLINE I32 widen_u16(I32 a) { return {_mm256_cvtepu16_epi32(_mm256_castsi256_si128(a.raw))}; }
+PESTLE_INLINE I32 widen_s8_to_s16(I32 a) { return {_mm256_castsi128_si256(_mm_cvtepi8_epi16(_mm256_castsi256_si128(a.raw)))}; }
 PESTLE_INLINE F32 widen_f16(I32 a) { return {_mm256_cvtph_ps(_mm256_castsi256_si128(a.raw))}; }
 PESTLE_INLINE I32 narrow_u16(I32 a) { return {_mm256_permute4x64_epi64(_mm256_packus_epi32(a.raw, a.raw), 0x08)}; }
 PESTLE_INLINE I32 narrow_f16(F32 a) { return {_mm256_castsi128_si256(_mm256_cvtps_ph(a.raw, _MM_FROUND_TO_NEAREST_INT))}; }
@@ -80,6 +84,20 @@ template <int kDistance>
 PESTLE_INLINE I32 swap_lanes(I32 a) {
     if constexpr (kDistance == 4) return {_mm256_permute2x128_si256(a.raw, a.raw, 0x01)};
     return {_mm256_shuffle_epi32(a.raw, kDistance == 2 ? 0x4E : 0xB1)};
+}
+
+template <int kBits>
+PESTLE_INLINE F32 spread_fields(std::uint64_t word) {
+    if constexpr (kBits == 2) {
+        const I32 masks{
+            _mm256_setr_epi32(3, 3 << 2, 3 << 4, 3 << 6, 3 << 8, 3 << 10, 3 << 12, 3 << 14)};
+        return to_float(I32{_mm256_set1_epi16(static_cast<short>(word))} & masks);
+    } else {
+        // The top field would be taken for a sign where it stands.
+        const __m256i shifts = _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28);
+        return to_float(I32{_mm256_srlv_epi32(_mm256_set1_epi32(static_cast<int>(word)), shifts)} &
+                        splat(15));
+    }
 }
 
 PESTLE_INLINE I32 pack_u8(I32 a, I32 b, I32 c, I32 d, I32 offset) {

@@ -51,9 +51,11 @@ PESTLE_INLINE std::uint32_t lanes_of(Mask mask) { return mask.raw; }
 
 PESTLE_INLINE F32 to_float(I32 a) { return {_mm512_cvtepi32_ps(a.raw)}; }
 PESTLE_INLINE I32 round_to_int(F32 a) { return {_mm512_cvtps_epi32(a.raw)}; }
+PESTLE_INLINE F32 even_lanes(F32 a) { return {_mm512_moveldup_ps(a.raw)}; }
 
 PESTLE_INLINE I32 widen_u8(I32 a) { return {_mm512_cvtepu8_epi32(_mm512_castsi512_si128(a.raw))}; }
 PESTLE_INLINE I32 widen_u16(I32 a) { return {_mm512_cvtepu16_epi32(_mm512_castsi512_si256(a.raw))}; }
+PESTLE_INLINE I32 widen_s8_to_s16(I32 a) { return {_mm512_castsi256_si512(_mm256_cvtepi8_epi16(_mm512_castsi512_si128(a.raw)))}; }
 PESTLE_INLINE F32 widen_f16(I32 a) { return {_mm512_cvtph_ps(_mm512_castsi512_si256(a.raw))}; }
 PESTLE_INLINE I32 narrow_u16(I32 a) { return {_mm512_castsi256_si512(_mm512_cvtepi32_epi16(a.raw))}; }
 PESTLE_INLINE I32 narrow_f16(F32 a) { return {_mm512_castsi256_si512(_mm512_cvtps_ph(a.raw, _MM_FROUND_TO_NEAREST_INT))}; }
@@ -92,6 +94,26 @@ PESTLE_INLINE I32 swap_lanes(I32 a) {
     } else {
         return {_mm512_shuffle_epi32(a.raw, kDistance == 2 ? _MM_PERM_BADC : _MM_PERM_CDAB)};
     }
+}
+
+/// The broadcast is part of a load and the fields stay where they are, so no shuffle unit is
+/// needed.
+template <int kBits>
+PESTLE_INLINE F32 spread_fields(std::uint64_t word) {
+    const __m512i shifts =
+        kBits == 2 ? _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30)
+                   : _mm512_setr_epi32(0, 0, 4, 4, 8, 8, 12, 12, 16, 16, 20, 20, 24, 24, 28, 28);
+    const __m512i masks = _mm512_sllv_epi32(_mm512_set1_epi32((1 << kBits) - 1), shifts);
+    const __m512i copies = kBits == 2 ? _mm512_set1_epi32(static_cast<int>(word))
+                                      : _mm512_set1_epi64(static_cast<long long>(word));
+    return {_mm512_cvtepu32_ps(_mm512_and_si512(copies, masks))};
+}
+
+template <int kBits>
+PESTLE_INLINE F32 order_fields(F32 a) {
+    if constexpr (kBits == 2) return a;
+    const __m512i order = _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15);
+    return {_mm512_permutexvar_ps(order, a.raw)};
 }
 
 PESTLE_INLINE I32 pack_u8(I32 a, I32 b, I32 c, I32 d, I32 offset) {

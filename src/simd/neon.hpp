@@ -63,8 +63,12 @@ PESTLE_INLINE std::uint32_t lanes_of(Mask mask) { return vaddvq_u32((mask & from
 PESTLE_INLINE F32 to_float(I32 a) { return {vcvtq_f32_s32(as_s32(a))}; }
 PESTLE_INLINE I32 round_to_int(F32 a) { return from_s32(vcvtnq_s32_f32(a.raw)); }
 
+PESTLE_INLINE F32 even_lanes(F32 a) { return {vtrn1q_f32(a.raw, a.raw)}; }
+template <int kBits> PESTLE_INLINE F32 order_fields(F32 a) { return a; }
+
 PESTLE_INLINE I32 widen_u8(I32 a) { return {vmovl_u16(vget_low_u16(vmovl_u8(vget_low_u8(as_u8(a)))))}; }
 PESTLE_INLINE I32 widen_u16(I32 a) { return {vmovl_u16(low_u16(a))}; }
+PESTLE_INLINE I32 widen_s8_to_s16(I32 a) { return {vreinterpretq_u32_s16(vmovl_s8(vget_low_s8(as_s8(a))))}; }
 PESTLE_INLINE F32 widen_f16(I32 a) { return {vcvt_f32_f16(vreinterpret_f16_u16(low_u16(a)))}; }
 PESTLE_INLINE I32 narrow_u16(I32 a) { return from_low_u16(vmovn_u32(a.raw)); }
 PESTLE_INLINE I32 narrow_f16(F32 a) { return from_low_u16(vreinterpret_u16_f16(vcvt_f16_f32(a.raw))); }
@@ -103,6 +107,13 @@ template <int kDistance>
 PESTLE_INLINE I32 swap_lanes(I32 a) {
     if constexpr (kDistance == 2) return {vextq_u32(a.raw, a.raw, 2)};
     return {vrev64q_u32(a.raw)};
+}
+
+template <int kBits>
+PESTLE_INLINE F32 spread_fields(std::uint64_t word) {
+    const I32 masks = kBits == 2 ? from_words(0xC00000003, 0xC000000030)
+                                 : from_words(0xF00000000F, 0xF00000000F00);
+    return to_float(splat(static_cast<std::int32_t>(word)) & masks);
 }
 
 PESTLE_INLINE I32 pack_u8(I32 a, I32 b, I32 c, I32 d, I32 offset) {

@@ -91,10 +91,28 @@ PESTLE_INLINE F32 to_float(I32 a) { return PESTLE_LANES(F32, signed_lane(a, i));
 /// Lane i takes lane i ^ kDistance.
 template <int kDistance> PESTLE_INLINE I32 swap_lanes(I32 a) { return PESTLE_LANES(I32, a.lane[i ^ kDistance]); }
 
+/// Lane i takes lane i & ~1.
+PESTLE_INLINE F32 even_lanes(F32 a) { return PESTLE_LANES(F32, a.lane[i & ~1]); }
+
+/// Each lane gets one of the low kLanes fields of `word`, times a power of two that depends only on
+/// the lane. `order_fields` then moves field i to lane i. Both steps are linear, so a sum of many
+/// words needs the second one and the scaling only once. `kBits` is 2 or 4.
+template <int kBits> PESTLE_INLINE F32 spread_fields(std::uint64_t word) { return to_float(splat(static_cast<std::int32_t>(word)) & PESTLE_LANES(I32, ((1U << kBits) - 1) << (kBits * i))); }
+template <int kBits> PESTLE_INLINE F32 order_fields(F32 a) { return a; }
+
 /// Widening reads the low bytes of a vector, and narrowing fills them.
 PESTLE_INLINE I32 widen_u8(I32 a) { const auto in = as<std::uint8_t>(a); return PESTLE_LANES(I32, in.at[i]); }
 PESTLE_INLINE I32 widen_u16(I32 a) { const auto in = as<std::uint16_t>(a); return PESTLE_LANES(I32, in.at[i]); }
 // clang-format on
+
+/// Sign-extends the low kLanes bytes to 16 bits each.
+PESTLE_INLINE I32 widen_s8_to_s16(I32 a) {
+    const auto in = as<std::uint8_t>(a);
+    Elements<std::uint16_t> result{};
+    for (int i = 0; i < kLanes; ++i)
+        result.at[i] = static_cast<std::uint16_t>((in.at[i] ^ 0x80) - 0x80);
+    return reinterpret<I32>(result);
+}
 
 /// Bit i is set if lane i is.
 PESTLE_INLINE std::uint32_t lanes_of(Mask mask) {

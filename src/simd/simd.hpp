@@ -47,9 +47,7 @@ PESTLE_INLINE void store(void* target, F32 value) {
 /// The float or int32 at `source`, which need not be aligned, in every lane.
 template <class T>
 PESTLE_INLINE auto broadcast(const void* source) {
-    T value;
-    std::memcpy(&value, source, sizeof value);
-    return splat(value);
+    return splat(element<T>(source));
 }
 
 /// Stands for the count of a whole vector, so that a loop's body and its tail share their code.
@@ -90,6 +88,20 @@ template <int kStride = kLanes, class Body>
 PESTLE_INLINE void for_each_vector(Index begin, Index end, const Body& body) {
     for (; begin + kStride <= end; begin += kStride) body(begin, Whole{});
     if (begin < end) body(begin, end - begin);
+}
+
+PESTLE_INLINE I32 lane_numbers() {
+    static constexpr std::int32_t kNumbers[] = {0, 1, 2,  3,  4,  5,  6,  7,
+                                                8, 9, 10, 11, 12, 13, 14, 15};
+    return load_i32(kNumbers);
+}
+
+/// `value` in the lanes that `count` covers, and `other` in the rest.
+PESTLE_INLINE I32 fill_rest(I32 value, Whole /*count*/, I32 /*other*/) {
+    return value;
+}
+PESTLE_INLINE I32 fill_rest(I32 value, Index count, I32 other) {
+    return select(splat(static_cast<std::int32_t>(count)) > lane_numbers(), value, other);
 }
 
 /// Combines all lanes with the commutative `combine`, and leaves the result in every lane.

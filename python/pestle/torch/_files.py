@@ -2,21 +2,23 @@
 
 import json
 import os
-import tempfile
-from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 from torch import Tensor, nn
 
 from pestle import _native
+from pestle._atomic import replacing
+from pestle.torch import _embedding, _linear
 from pestle.torch._convert import (
     Model,
     adapt_parents,
     is_float_layer,
+    is_float_table,
     is_transposed,
-    weight_of,
 )
-from pestle.torch._linear import STATE_NAMES, Linear, pack_state
+from pestle.torch._embedding import Table
+from pestle.torch._linear import Linear
 
 _VERSION = "1"
 
@@ -38,14 +40,9 @@ def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
             is_part = tensor.untyped_storage().nbytes() != tensor.nbytes
             tensors[name] = (tensor.clone() if is_part else tensor).contiguous()
 
-    target = Path(path).resolve()
     metadata = {"pestle.model": _VERSION, "pestle.aliases": json.dumps(aliases)}
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".pestle-") as folder:
-        draft = Path(folder, "model")
+    with replacing(path) as draft:
         safetensors.torch.save_file(tensors, draft, metadata)
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
-        draft.replace(target)
 
 
 def _read(path: str | os.PathLike[str]) -> dict[str, Tensor]:
@@ -64,6 +61,30 @@ def _read(path: str | os.PathLike[str]) -> dict[str, Tensor]:
     return state | {name: state[first] for name, first in aliases.items()}
 
 
+def _is_linear(layer: nn.Module) -> bool:
+    return isinstance(layer, Linear) or is_float_layer(layer)
+
+
+def _is_table(layer: nn.Module) -> bool:
+    return isinstance(layer, Table) or is_float_table(layer)
+
+
+def _is_transposed(layer: nn.Module) -> bool:
+    return layer.weight.transposed if isinstance(layer, Linear) else is_transposed(layer)
+
+
+def _shapes(model: nn.Module) -> dict[str, tuple[int, ...]]:
+    """Return the shapes in the state that the model would have in float."""
+    shapes = {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}
+    for name, layer in model.named_modules(remove_duplicate=False):
+        if isinstance(layer, Linear | Table):
+            prefix = f"{name}." if name else ""
+            for part in (*_linear.STATE_NAMES.values(), *_embedding.STATE_NAMES):
+                shapes.pop(prefix + part, None)
+            shapes[prefix + "weight"] = tuple(layer.weight.shape)
+    return shapes
+
+
 def load(model: Model, path: str | os.PathLike[str]) -> Model:
     """Fill `model` in place from a file of `save`, and return it.
 
@@ -71,22 +92,36 @@ def load(model: Model, path: str | os.PathLike[str]) -> Model:
     fit, the model is left as it was.
     """
     state = _read(path)
-    expected = {name: tuple(t.shape) for name, t in model.state_dict().items()}
+    expected = _shapes(model)
     found = {name: tuple(tensor.shape) for name, tensor in state.items()}
-    packed: dict[nn.Module, Tensor] = {}
+    converted: dict[object, Any] = {}
+    used: list[str] = []
+    swaps: dict[nn.Module, Any] = {}
     for name, layer in model.named_modules(remove_duplicate=False):
         prefix = f"{name}." if name else ""
-        is_replaceable = isinstance(layer, Linear) or is_float_layer(layer)
-        if not is_replaceable or prefix + "weight_values" not in state:
+        if _is_linear(layer) and prefix + "weight_values" in state:
+            parts, convert = tuple(_linear.STATE_NAMES.values()), _linear.pack_state
+        elif _is_table(layer) and prefix + "weight_rows" in state:
+            parts, convert = _embedding.STATE_NAMES, _embedding.copy_state
+        else:
             continue
-        packed[layer] = pack_state(state, prefix)
-        shape = expected.get(prefix + "weight_values") or tuple(weight_of(layer).shape)
-        expected.pop(prefix + "weight", None)
-        for part in STATE_NAMES.values():
-            for table in (state, found, expected):
-                table.pop(prefix + part, None)
-        expected[prefix + "weight_values"] = shape
-        found[prefix + "weight_values"] = _native.describe(packed[layer])[1:]
+        main = prefix + parts[0]
+        stored = tuple(id(state.get(prefix + part)) for part in parts)
+        if stored not in converted:
+            converted[stored] = convert(state, prefix)
+        swaps[layer] = new = converted[stored]
+        for part in parts:
+            found.pop(prefix + part, None)
+        expected[main] = expected.pop(prefix + "weight")[:: -1 if _is_transposed(layer) else 1]
+        found[main] = (
+            _native.describe(new)[1:] if _is_linear(layer) else (len(new.data), new.spec.width)
+        )
+        used += [prefix + part for part in parts]
+    for name, layer in model.named_modules():
+        if isinstance(layer, Linear | Table) and layer not in swaps:
+            raise ValueError(
+                f"{name} is not quantized in {path}; expected it to be, as in the model"
+            )
     for name in sorted(expected | found):
         if expected.get(name) != found.get(name):
             raise ValueError(
@@ -94,11 +129,12 @@ def load(model: Model, path: str | os.PathLike[str]) -> Model:
                 f"expected it to be {expected.get(name, 'absent')}, as in the model"
             )
 
-    for layer, weights in packed.items():
-        if isinstance(layer, Linear):
-            layer.replace_weight(weights)
+    for layer, new in swaps.items():
+        dtype = layer.weight.dtype
+        if _is_table(layer):
+            Table.adopt(layer, new, dtype)
         else:
-            Linear.adopt(layer, weights, weight_of(layer).dtype, is_transposed(layer))
-    model.load_state_dict(state, strict=False)
+            Linear.adopt(layer, new, dtype, _is_transposed(layer))
+    model.load_state_dict({name: state[name] for name in state.keys() - used}, strict=False)
     adapt_parents(model)
     return model

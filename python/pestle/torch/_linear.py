@@ -33,6 +33,14 @@ def pack_state(state: Mapping[str, Tensor], prefix: str) -> Tensor:
     return torch.from_numpy(_packed.from_parts(parts, format))
 
 
+def dtype_after(fn: Callable[[Tensor], Tensor], dtype: torch.dtype) -> torch.dtype:
+    """Return the type that `Module.to` or its like gives a float weight, which has to stay put."""
+    sample = fn(torch.empty(0, dtype=dtype, device="cpu"))
+    if sample.device.type != "cpu":
+        raise RuntimeError(f"Pestle's layers cannot move to {sample.device}; expected the CPU")
+    return sample.dtype
+
+
 class Linear(nn.Module):
     """A linear layer for inference, with a packed copy of the [outputs, inputs] `weight`.
 
@@ -86,15 +94,13 @@ class Linear(nn.Module):
         )
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Linear:
-        sample = fn(torch.empty(0, dtype=self.weight.dtype, device="cpu"))
-        if sample.device.type != "cpu":
-            raise RuntimeError(f"Pestle's layers cannot move to {sample.device}; expected the CPU")
+        dtype = dtype_after(fn, self.weight.dtype)
         packed = self._buffers.pop("packed")
         assert packed is not None
         try:
             super()._apply(fn, recurse)
         finally:
-            self._hold(packed, sample.dtype, self.weight.transposed)
+            self._hold(packed, dtype, self.weight.transposed)
         return self
 
     def _parts(self) -> dict[str, Tensor]:

@@ -1,5 +1,6 @@
 """The registered operators, which let PyTorch trace, compile and transform Pestle's layers."""
 
+import math
 import sys
 from typing import Any, NoReturn
 
@@ -8,11 +9,16 @@ from torch import Tensor
 
 from pestle import _native
 from pestle._arrays import dtype_number
+from pestle._rows import RowSpec
 from pestle._torch_bridge import NO_BACKWARD
 
 _library = torch.library.Library("pestle", "DEF")
 _library.define("linear(Tensor x, Tensor packed, Tensor? bias, int outputs) -> Tensor")
 _library.define("dequantize(Tensor packed, int[] shape, ScalarType dtype) -> Tensor")
+_library.define(
+    "lookup(Tensor ids, Tensor? offsets, Tensor? weights, Tensor rows, str format, int width, "
+    "int exponent_bias, int? padding, str? mode, bool has_last_offset, ScalarType dtype) -> Tensor"
+)
 _library.define("no_backward(Tensor gradient, SymInt[] shape) -> Tensor")
 
 
@@ -43,6 +49,44 @@ def _dequantize(packed: Tensor, shape: list[int], dtype: torch.dtype) -> Tensor:
     return weight.view(shape)
 
 
+def _lookup(
+    ids: Tensor, offsets: Tensor | None, weights: Tensor | None, rows: Tensor, *options: Any
+) -> Tensor:
+    _refuse_onnx()
+    format, width, exponent_bias, padding, mode, has_last_offset, dtype = options
+    spec = RowSpec(format, width, exponent_bias=exponent_bias)
+    result: Tensor = _native.lookup_tensors(
+        ids, offsets, weights, rows, spec, padding, mode, has_last_offset, dtype_number(dtype), True
+    )
+    return result
+
+
+def _lookup_shape(
+    ids: Tensor, offsets: Tensor | None, weights: Tensor | None, rows: Tensor, *options: Any
+) -> Tensor:
+    _refuse_onnx()
+    _, width, _, _, mode, has_last_offset, dtype = options
+    if mode is None:
+        return rows.new_empty((*ids.shape, width), dtype=dtype)
+    bags = math.prod(ids.shape[:-1]) if offsets is None else offsets.shape[0] - has_last_offset
+    return rows.new_empty((bags, width), dtype=dtype)
+
+
+def look_up(
+    ids: Tensor,
+    offsets: Tensor | None,
+    weights: Tensor | None,
+    rows: Tensor,
+    spec: RowSpec,
+    *options: Any,
+) -> Tensor:
+    """Call the lookup operator. `options` are its last four arguments."""
+    result: Tensor = torch.ops.pestle.lookup.default(
+        ids, offsets, weights, rows, spec.format, spec.width, spec.exponent_bias, *options
+    )
+    return result
+
+
 def _no_backward(gradient: Tensor, shape: list[int]) -> NoReturn:
     raise RuntimeError(NO_BACKWARD)
 
@@ -61,6 +105,7 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
 
 _library.impl("linear", _linear, "CompositeExplicitAutograd")
 _library.impl("dequantize", _dequantize, "CompositeExplicitAutograd")
+_library.impl("lookup", _lookup, "CompositeExplicitAutograd")
 _library.impl("no_backward", _no_backward, "CompositeExplicitAutograd")
 torch.library.register_fake("pestle::linear", _linear_shape, lib=_library)
 torch.library.register_fake(
@@ -71,9 +116,9 @@ torch.library.register_fake(
     lambda packed, shape, dtype: packed.new_empty(shape, dtype=dtype),
     lib=_library,
 )
-torch.library.register_autograd(
-    "pestle::linear", _backward, setup_context=_remember_shape, lib=_library
-)
+torch.library.register_fake("pestle::lookup", _lookup_shape, lib=_library)
+for _name in ("pestle::linear", "pestle::lookup"):
+    torch.library.register_autograd(_name, _backward, setup_context=_remember_shape, lib=_library)
 
 linear = torch.ops.pestle.linear.default
 dequantize = torch.ops.pestle.dequantize.default

@@ -83,6 +83,7 @@ double read(DType dtype, const std::byte* address) {
         case DType::uint8: return load<std::uint8_t>(address);
         case DType::int8: return load<std::int8_t>(address);
         case DType::int32: return load<std::int32_t>(address);
+        case DType::int64: return static_cast<double>(load<std::int64_t>(address));
         case DType::float16:
         case DType::bfloat16: return decode(dtype, load<std::uint16_t>(address));
         default: return decode(dtype, load<std::uint8_t>(address));
@@ -96,6 +97,7 @@ void write(DType dtype, std::byte* address, double value) {
         case DType::uint8: return save<std::uint8_t>(address, value);
         case DType::int8: return save<std::int8_t>(address, value);
         case DType::int32: return save<std::int32_t>(address, value);
+        case DType::int64: return save<std::int64_t>(address, value);
         case DType::float16:
         case DType::bfloat16: return save<std::uint16_t>(address, encode(dtype, value));
         default: return save<std::uint8_t>(address, encode(dtype, value));

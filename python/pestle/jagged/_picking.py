@@ -1,0 +1,58 @@
+"""Selecting, slicing and permuting segments."""
+
+from pestle import _native
+from pestle._arrays import Array
+from pestle.jagged._gradients import attach, needs_gradient
+
+
+def _gather(values: Array, starts: Array, offsets: Array, rows: int) -> Array:
+    result = _native.gather(values, starts, offsets, rows)
+    if not needs_gradient(values):
+        return result
+    old_rows = len(values)
+    return attach(
+        result, [values], [lambda g, *plan: _scatter_sum(g, *plan, rows=old_rows)], starts, offsets
+    )
+
+
+def _scatter_sum(values: Array, starts: Array, offsets: Array, rows: int) -> Array:
+    result = _native.scatter_sum(values, starts, offsets, rows)
+    if not needs_gradient(values):
+        return result
+    old_rows = len(values)
+    return attach(
+        result, [values], [lambda g, *plan: _gather(g, *plan, rows=old_rows)], starts, offsets
+    )
+
+
+def _rows(values: Array) -> int:
+    # A tensor's len() is slow.
+    shape = getattr(values, "shape", None)
+    return int(shape[0]) if shape else len(values)
+
+
+def select(values: Array, offsets: Array, indices: Array) -> tuple[Array, Array]:
+    """Return the values and offsets of the segments at `indices`, which may repeat."""
+    plan = _native.plan_select(offsets, _rows(values), indices)
+    return _gather(values, *plan), plan[1]
+
+
+def slice(values: Array, offsets: Array, starts: Array, length: int) -> tuple[Array, Array]:
+    """Return the values and offsets of segment[start : start + length], with a start for each."""
+    plan = _native.plan_slice(offsets, _rows(values), starts, length)
+    return _gather(values, *plan), plan[1]
+
+
+def permute(
+    values: Array, lengths: Array, order: Array, weights: Array | None = None
+) -> tuple[Array, Array, Array | None]:
+    """Return values, lengths and weights with the first axis of `lengths` taken in `order`.
+
+    `lengths` is [segments], or [features, batch] to move whole features. `order` may repeat and
+    leave out.
+    """
+    rows = _rows(values)
+    if weights is not None and _rows(weights) != rows:
+        raise ValueError(f"weights has {_rows(weights)} rows; expected {rows}")
+    new_lengths, plan = _native.plan_permute(lengths, rows, order)
+    return _gather(values, *plan), new_lengths, None if weights is None else _gather(weights, *plan)
