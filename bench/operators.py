@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 import pestle
 from pestle import jagged
-from pestle._timing import race, repeating
+from pestle._timing import Runner, race, repeating
 from scores import Score, reports
 
 Twins = dict[str, tuple[Callable[[], Any], Callable[[], Any]]]
@@ -31,7 +31,7 @@ def _id_twins(batch: int, longest: int) -> Twins:
     order, feature_order = torch.randperm(len(lengths)).int(), torch.randperm(_FEATURES).int()
     new_offsets, new_starts = jagged.offsets(lengths[order]), starts[order]
     wide, firsts = lengths.long(), lengths.long() // 3
-    blocks = torch.full((_FEATURES,), 20_000)
+    blocks = torch.full((_FEATURES,), 25_000)
     wide_offsets, wide_order = offsets.long(), order.long()
 
     def swapped(values: Any, new_lengths: Any, new_weights: Any) -> Any:
@@ -219,19 +219,37 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--only", default="", help="a part of the operators' names")
 
 
+def _in_turn(calls: list[Callable[[], Any]]) -> Runner:
+    turns = itertools.cycle(calls)
+    return repeating(lambda: next(turns)())
+
+
+def _blank_copies(result: Any) -> Callable[[], Any]:
+    """Return a call that only makes and fills tensors like those of `result`."""
+    tensors = [result] if isinstance(result, torch.Tensor) else result
+    return lambda: [torch.zeros_like(tensor) for tensor in tensors]
+
+
 def run(options: argparse.Namespace) -> tuple[str, str]:
     scores = []
     sizes = [(16, 10, 16), (256, 40, 64), (1000, 7, 104), (2048, 100, 32)]
     for size, threads in tqdm(list(itertools.product(sizes, options.threads))):
         torch.set_num_threads(threads)
-        for name, (ours, theirs) in twins(*size).items():
-            if options.only not in name:
-                continue
-            check_agreement(ours(), theirs())
+        # With one input, the processor would learn its lengths by heart.
+        inputs = [twins(*size) for _ in range(8 if size[0] < 2000 else 2)]
+        for name in (name for name in inputs[0] if options.only in name):
+            ours, theirs = ([pair[name][side] for pair in inputs] for side in (0, 1))
+            check_agreement(ours[0](), theirs[0]())
+            calls = {
+                "Pestle": ours,
+                "fbgemm": theirs,
+                "bound": [_blank_copies(call()) for call in ours],
+            }
             times = race(
-                {"Pestle": repeating(ours), "fbgemm": repeating(theirs)}, options.rounds, threads
+                {key: _in_turn(own) for key, own in calls.items()}, options.rounds, threads
             )
+            label = f"{'x'.join(map(str, size))}, {threads}"
             scores.append(
-                Score(name, f"{'x'.join(map(str, size))}, {threads}", times.pop("Pestle"), times)
+                Score(name, label, times["Pestle"], {"fbgemm": times["fbgemm"]}, times["bound"])
             )
     return reports(scores, "µs")

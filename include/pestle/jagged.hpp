@@ -25,7 +25,8 @@ enum class Prefix : std::uint8_t { complete, exclusive, inclusive };
 /// The running sums of `lengths`. A negative length, or a sum that the type cannot hold, throws.
 PESTLE_EXPORT void cumsum(ConstIndices lengths, Indices sums, Prefix prefix = Prefix::complete);
 
-/// Counts up through each segment of `out`, from its value in `starts` or from 0.
+/// Counts up through each segment of `out`, from 0 or from its value in `starts`, which is not
+/// negative.
 PESTLE_EXPORT void ranges(ConstIndices offsets, Indices out, ConstIndices starts = {},
                           Executor* executor = nullptr);
 

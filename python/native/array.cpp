@@ -168,10 +168,15 @@ void Array::replace_with(const char* converter) {
     *this = Array(std::move(converted), is_tensor, name_);
 }
 
+Array Array::make_plain(std::span<const Index> shape, DType dtype) {
+    return {make_numpy(shape, dtype), false, "the result"};
+}
+
 Array Array::make(std::span<const Index> shape, DType dtype) const {
-    if (!is_tensor_) return {make_numpy(shape, dtype), false, "the result"};
-    Array tensor(make_tensor(object_, shape, dtype != geometry_.dtype ? name_of(dtype) : nullptr),
-                 true, "the result");
+    if (!is_tensor_) return make_plain(shape, dtype);
+    Array tensor(
+        make_tensor(object_, shape, dtype != geometry_.dtype ? std::optional(dtype) : std::nullopt),
+        true, "the result");
     advise_huge_pages(tensor.geometry_);
     return tensor;
 }

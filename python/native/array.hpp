@@ -67,6 +67,9 @@ public:
     /// Views consecutive int32 or int64 values, or a copy if `object` has other integers.
     static Array of_indices(nb::handle object, const char* name);
 
+    /// A new NumPy array, which is quicker to make and to read than a tensor.
+    static Array make_plain(std::span<const Index> shape, DType dtype);
+
     /// A new dense array of the same kind as this one.
     [[nodiscard]] Array make(std::span<const Index> shape, DType dtype) const;
 

@@ -61,9 +61,12 @@ nb::tuple unique(nb::handle ids, nb::handle offsets) {
 
 /// Has `write(plan)` fill a plan of `segments`, and returns its starts, offsets and rows.
 template <class Write>
-nb::tuple make_plan(const Flat& like, Index segments, const Write& write) {
-    const Flat starts = like.make(segments);
-    const Flat offsets = like.make(segments + 1);
+nb::tuple make_plan(const Flat& like, Index segments, bool shows_offsets, const Write& write) {
+    const auto hidden = [&](Index size) {
+        return Flat(Array::make_plain({&size, 1}, like.view.dtype));
+    };
+    const Flat starts = hidden(segments);
+    const Flat offsets = shows_offsets ? like.make(segments + 1) : hidden(segments + 1);
     const Index rows = compute(like.size() + starts.size(),
                                [&] { return write(jagged::Plan{starts.view, offsets.view}); });
     return nb::make_tuple(starts.array.object(), offsets.array.object(), rows);
@@ -72,7 +75,7 @@ nb::tuple make_plan(const Flat& like, Index segments, const Write& write) {
 nb::tuple plan_select(nb::handle offsets, Index rows, nb::handle indices) {
     const Flat in(offsets, "offsets");
     const Flat picks(indices, "indices");
-    return make_plan(in, picks.view.size, [&](const jagged::Plan& plan) {
+    return make_plan(in, picks.view.size, true, [&](const jagged::Plan& plan) {
         return jagged::plan_select(in.view, rows, picks.view, plan);
     });
 }
@@ -80,7 +83,7 @@ nb::tuple plan_select(nb::handle offsets, Index rows, nb::handle indices) {
 nb::tuple plan_slice(nb::handle offsets, Index rows, nb::handle starts, Index length) {
     const Flat in(offsets, "offsets");
     const Flat firsts(starts, "starts");
-    return make_plan(in, firsts.view.size, [&](const jagged::Plan& plan) {
+    return make_plan(in, firsts.view.size, true, [&](const jagged::Plan& plan) {
         return jagged::plan_slice(in.view, rows, firsts.view, length, plan);
     });
 }
@@ -91,10 +94,11 @@ nb::tuple plan_permute(nb::handle lengths, Index rows, nb::handle order) {
     const Index batch = in.array.rows().cols;
     const Flat picks(order, "order");
     const Flat new_lengths(in.array.make(in.array.with_rows(picks.view.size), in.view.dtype));
-    return nb::make_tuple(
-        new_lengths.array.object(), make_plan(in, picks.view.size, [&](const jagged::Plan& plan) {
-            return jagged::plan_permute(in.view, batch, rows, picks.view, new_lengths.view, plan);
-        }));
+    return nb::make_tuple(new_lengths.array.object(),
+                          make_plan(in, picks.view.size, false, [&](const jagged::Plan& plan) {
+                              return jagged::plan_permute(in.view, batch, rows, picks.view,
+                                                          new_lengths.view, plan);
+                          }));
 }
 
 /// Returns the lengths, ids, weights, positions and places, with None for any that is not wanted.

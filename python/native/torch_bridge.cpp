@@ -24,8 +24,9 @@ struct ExchangeApi {
 struct Torch {
     using Range = void (*)(std::int64_t begin, std::int64_t end, void* context);
 
-    nb::handle module, tensor_type, parameter_type, is_grad_enabled, forbid_backward;
-    nb::handle new_empty, is_neg, requires_grad;
+    nb::handle tensor_type, parameter_type, is_grad_enabled, forbid_backward;
+    nb::handle new_empty, is_neg, requires_grad, dtype_keyword;
+    std::array<nb::handle, kDTypes> dtypes;
     std::vector<nb::handle> interceptions;
     const ExchangeApi* exchange = nullptr;
     std::int32_t (*parallel_for)(std::int64_t, std::int64_t, std::int64_t, Range, void*) = nullptr;
@@ -91,7 +92,9 @@ void connect(nb::handle module, nb::handle forbid_backward, const nb::tuple& int
     torch.parallel_for = reinterpret_cast<decltype(torch.parallel_for)>(parallel_for);
     torch.get_num_threads = reinterpret_cast<decltype(torch.get_num_threads)>(get_num_threads);
     // NOLINTEND(performance-no-int-to-ptr)
-    torch.module = module.inc_ref();
+    for (std::size_t i = 0; i < kDTypes; ++i)
+        torch.dtypes[i] = keep(module.attr(name_of(static_cast<DType>(i))));
+    torch.dtype_keyword = keep(nb::make_tuple(nb::steal(PyUnicode_InternFromString("dtype"))));
     torch.forbid_backward = forbid_backward.inc_ref();
     for (const nb::handle check : interceptions) torch.interceptions.push_back(check.inc_ref());
     torch.is_grad_enabled = keep(module.attr("is_grad_enabled"));
@@ -133,15 +136,19 @@ bool describe_tensor(nb::handle tensor, Geometry& geometry) {
     return true;
 }
 
-nb::object make_tensor(nb::handle like, std::span<const Index> shape, const char* dtype) {
+nb::object make_tensor(nb::handle like, std::span<const Index> shape, std::optional<DType> dtype) {
     // PyTorch parses separate sizes faster than a tuple of them.
-    if (dtype == nullptr && shape.size() == 1) return torch.new_empty(like, shape[0]);
-    if (dtype == nullptr && shape.size() == 2) return torch.new_empty(like, shape[0], shape[1]);
-    if (dtype == nullptr && shape.size() == 3)
-        return torch.new_empty(like, shape[0], shape[1], shape[2]);
-    return torch.new_empty(
-        like, as_tuple(shape),
-        nb::arg("dtype") = dtype != nullptr ? nb::object(torch.module.attr(dtype)) : nb::none());
+    const nb::object sizes = as_tuple(shape);
+    std::array<PyObject*, kMaxAxes + 2> arguments;
+    std::size_t count = 0;
+    arguments[count++] = like.ptr();
+    for (const nb::handle size : nb::borrow<nb::tuple>(sizes)) arguments[count++] = size.ptr();
+    if (shape.empty()) arguments[count++] = sizes.ptr();
+    if (dtype) arguments[count] = torch.dtypes.at(static_cast<std::size_t>(*dtype)).ptr();
+    PyObject* tensor = PyObject_Vectorcall(torch.new_empty.ptr(), arguments.data(), count,
+                                           dtype ? torch.dtype_keyword.ptr() : nullptr);
+    if (tensor == nullptr) nb::raise_python_error();
+    return nb::steal(tensor);
 }
 
 nb::object without_backward(const Array& result, std::initializer_list<nb::handle> inputs) {

@@ -14,8 +14,8 @@ bool is_plain_tensor(nb::handle object);
 /// Returns false for a device or type that the kernels do not take.
 bool describe_tensor(nb::handle tensor, Geometry& geometry);
 
-/// A null `dtype` is that of `like`.
-nb::object make_tensor(nb::handle like, std::span<const Index> shape, const char* dtype);
+/// Without `dtype`, it has that of `like`.
+nb::object make_tensor(nb::handle like, std::span<const Index> shape, std::optional<DType> dtype);
 
 /// `result`, made to raise in a backward pass if autograd is following one of the tensors `inputs`.
 /// Without that, gradients would silently lack this operation's part.

@@ -44,18 +44,19 @@ struct Lookup {
     Index stride;
     Index rows;
 
-    /// The int64 ids from position `first` to position `last`, inclusive. A plain lookup without
-    /// them reads the rows that have the positions' numbers.
+    /// The int64 ids from position `first` on, followed by `ahead + kRowsTouched` more of any
+    /// value. A plain lookup without them reads the rows that have the positions' numbers.
     const void* ids;
     const void* weights;  ///< Null, or a float for each id.
     Index first;
-    Index last;
     Index lowest_id;  ///< 0, or the lowest stand-in that may be among the ids.
-
-    /// Each id's lookup prefetches `lines` cache lines of the row that comes `ahead` ids later.
-    Index ahead;
-    Index lines;
+    Index ahead;      ///< Each id's lookup prefetches the row that comes this many ids later.
+    float* carried;   ///< Room for twice the width, for sums between passes.
 };
+
+/// The rows of a bag that a pass over some of the columns takes at once.
+inline constexpr Index kRowsInPass = 24;
+inline constexpr int kRowsTouched = 4;
 
 /// Rows of floats. Neither needs alignment, and the stride is in bytes.
 template <class Byte>

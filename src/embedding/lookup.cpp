@@ -20,9 +20,12 @@ namespace {
 
 /// Tables below this size are taken to stay in the second-level cache.
 constexpr Index kCachedBytes = Index{512} << 10;
-/// How many cache lines a core is asked to have on their way.
-constexpr Index kLinesInFlight = 96;
-constexpr Index kMostLines = 64;
+/// How many cache lines a core is asked to have on their way from memory.
+constexpr Index kLinesInFlight = 64;
+constexpr Index kCachedAhead = 8;
+constexpr Index kMostAhead = kLinesInFlight + kRowsInPass + kRowsTouched;
+/// Wider rows may take several passes, the first of which needs some rows of the bag all at once.
+constexpr Index kNarrowWidth = 64;
 constexpr double kLongestTaskNs = 20'000;
 constexpr double kShortestTaskNs = 2000;
 constexpr Index kStagedFloats = 4096;
@@ -34,6 +37,7 @@ struct Feature {
     Index tasks;
     Index bag_cost;  ///< In ids.
     double ns;
+    bool is_one_hot;  ///< Whether each bag is just one row, which then needs no pooling.
 };
 
 /// A range of the output's rows, and a lookup that has their ids.
@@ -70,7 +74,6 @@ public:
                        width, ", the width of every table");
             widest_ = greater(widest_, width);
             serial_ns_ += feature.ns;
-            copies_ids_ = copies_ids_ || maps_ids(tables_[number]);
         }
         check.shape("out", out, pools ? batch_ : ids.size, pools ? column : out.cols);
     }
@@ -80,18 +83,16 @@ public:
         const Index tasks = plan_tasks(team.size());
         Arrangement parts;
         const bool copies_weights = !options_.weights.empty() && !has_plain_weights();
-        // A task's bags may end up to one bag past its share, and it also looks ahead.
-        const Index most_ids =
-            copies_ids_ || copies_weights
-                ? lesser(ids_.size, most_share_ + (pools_ ? bags_.longest() : 0) + kLinesInFlight)
-                : 0;
-        parts.add<Index>(copies_ids_ ? most_ids : 0);
+        // A task's bags may end up to one bag past its share.
+        const Index most_ids = lesser(ids_.size, most_share_ + (pools_ ? bags_.length_bits() : 0));
+        parts.add<Index>(most_ids + kMostAhead);
         weights_offset_ = parts.add<float>(copies_weights ? most_ids : 0);
         const Index slot_bytes = parts.size();
+        const Index carried_bytes = pools_ ? round_up(8 * widest_, kCacheLine) : 0;
         const Index stage_bytes = has_dense_rows(out_, DType::float32)
                                       ? 0
                                       : round_up(4 * greater(kStagedFloats, widest_), kCacheLine);
-        const Index worker_bytes = 2 * slot_bytes + stage_bytes;
+        const Index worker_bytes = 2 * slot_bytes + carried_bytes + stage_bytes;
         const Scratch memory(team.size() * worker_bytes);
 
         std::atomic<bool> failed = false;
@@ -104,7 +105,9 @@ public:
                 if (number >= 0)
                     slots[turn] =
                         prepare(number, waiting, own + static_cast<Index>(turn) * slot_bytes);
-                if (waiting != nullptr && !perform(*waiting, Stage(own + 2 * slot_bytes)))
+                slots[turn].lookup.carried = reinterpret_cast<float*>(own + 2 * slot_bytes);
+                if (waiting != nullptr &&
+                    !perform(*waiting, Stage(own + 2 * slot_bytes + carried_bytes)))
                     failed = true;
                 if (number < 0) return;
                 waiting = &slots[turn];
@@ -127,25 +130,27 @@ private:
         Lookup lookup = rows_in_order(plan, table.bytes);
         lookup.lowest_id = maps_ids(table) ? kPaddingId : options_.allow_pruned ? kPrunedId : 0;
 
+        const Index ids = first_id(number + 1) - first_id(number);
+        const bool is_one_hot =
+            pools_ && ids == batch_ && options_.weights.empty() &&
+            (bags_.length_bits() == 1 ||
+             kernels_.jagged.step_bits(bags_.offsets() + number * batch_, batch_ + 1) == 1);
         const bool is_cached = table.bytes.rows * plan.bytes <= kCachedBytes;
-        if (!is_cached) {
-            // Rows start on multiples of `grain`, and so at most this far into a line.
-            const Index grain = Index{1} << std::countr_zero(
-                                    reinterpret_cast<std::uintptr_t>(lookup.table) |
-                                    static_cast<std::uintptr_t>(lookup.stride | kCacheLine));
-            lookup.lines =
-                lesser(ceil_div(plan.bytes + kCacheLine - grain, kCacheLine), kMostLines);
-            lookup.ahead = greater(kLinesInFlight / lookup.lines, 2);
+        const Index lines = ceil_div(plan.bytes, kCacheLine);
+        lookup.ahead = is_cached ? kCachedAhead : greater(kLinesInFlight / lines, 2);
+        if (!is_cached && pools_ && !is_one_hot && plan.width > kNarrowWidth) {
+            lookup.ahead += lesser(kRowsInPass, 2 * ids / greater(batch_, 1));
         }
         const auto width = static_cast<double>(plan.width);
-        const double id_ns = std::max(1 + 0.03 * width, 3 * static_cast<double>(lookup.lines));
+        const double id_ns =
+            std::max(1 + 0.03 * width, is_cached ? 0 : 5 * static_cast<double>(lines));
         const double row_ns = 3 + 0.1 * width;
-        const Index ids = first_id(number + 1) - first_id(number);
         return {.lookup = lookup,
                 .column = column,
                 .bag_cost = 1 + static_cast<Index>(row_ns / id_ns),
                 .ns = id_ns * static_cast<double>(ids) +
-                      row_ns * static_cast<double>(pools_ ? batch_ : ids)};
+                      row_ns * static_cast<double>(pools_ ? batch_ : ids),
+                .is_one_hot = is_one_hot};
     }
 
     /// Returns the number of tasks.
@@ -188,27 +193,34 @@ private:
         Lookup& lookup = result.lookup;
         lookup.first = pools_ ? bags_.start(number * batch_ + result.begin) : result.begin;
         const Index end = pools_ ? bags_.start(number * batch_ + result.end) : result.end;
-        lookup.last = lesser(end + lookup.ahead, first_id(number + 1)) - 1;
         if (end == lookup.first) return result;
 
-        const ConstIndices ids = ids_.part(lookup.first, lookup.last + 1 - lookup.first);
-        lookup.ids = copies_ids_ ? memory : ids.data;
-        if (maps_ids(tables_[number])) {
-            map_ids(tables_[number], options_.allow_pruned, ids, reinterpret_cast<Index*>(memory));
-        } else if (copies_ids_) {
-            kernels_.jagged.widen(ids, reinterpret_cast<Index*>(memory));
+        const TableView& table = tables_[number];
+        const Index needed = end + lookup.ahead + kRowsTouched - lookup.first;
+        const ConstIndices ids = ids_.part(lookup.first, lesser(needed, ids_.size - lookup.first));
+        lookup.ids = ids.data;
+        if (maps_ids(table) || ids.dtype != DType::int64 || ids.size < needed) {
+            auto* rows = reinterpret_cast<Index*>(memory);
+            if (maps_ids(table)) {
+                map_ids(table, options_.allow_pruned, ids, rows);
+            } else {
+                kernels_.jagged.widen(ids, rows);
+            }
+            std::fill(rows + ids.size, rows + needed, 0);
+            lookup.ids = rows;
         }
         if (!options_.weights.empty())
             lookup.weights = weights_for(result, end, memory + weights_offset_);
 
         if (before != nullptr && before->feature == number && before->end == result.begin)
             return result;
-        for (Index i = 0; i < lesser(lookup.ahead, ids.size); ++i) {
+        for (Index i = 0; i < lesser(lookup.ahead, end - lookup.first); ++i) {
             const auto row =
                 reinterpret_cast<std::uintptr_t>(lookup.table) +
                 element<std::uintptr_t>(lookup.ids, i) * static_cast<std::uintptr_t>(lookup.stride);
-            for (Index line = 0; line < lookup.lines; ++line)
-                prefetch(row, lesser(line * kCacheLine, lookup.plan.bytes - 1));
+            for (Index at = 0; at < lesser(lookup.plan.bytes, 4096); at += kCacheLine)
+                prefetch(row, at);
+            prefetch(row, lookup.plan.bytes - 1);
         }
         return result;
     }
@@ -233,6 +245,7 @@ private:
 
     /// Returns false if an id is out of range.
     [[nodiscard]] bool perform(const Task& task, const Stage& stage) const {
+        const Feature& feature = features_[task.feature];
         const Lookup& lookup = task.lookup;
         const int codec = static_cast<int>(lookup.plan.codec);
         const Index width = lookup.plan.width;
@@ -240,14 +253,14 @@ private:
             has_dense_rows(out_, DType::float32) ? out_.rows : greater(kStagedFloats / width, 1);
         bool valid = true;
         for (Index row = task.begin; row < task.end && valid; row += height) {
-            const Matrix part = out_.block(row, features_[task.feature].column,
-                                           lesser(height, task.end - row), width);
+            const Matrix part =
+                out_.block(row, feature.column, lesser(height, task.end - row), width);
+            const Index* offsets = pools_ ? bags_.offsets() + task.feature * batch_ + row : &row;
             stage.write(kernels_.quantize, part, DType::float32, [&](const Matrix& floats) {
-                valid = pools_
-                            ? kernels_.embedding.pool[codec](
-                                  lookup, options_.pooling,
-                                  bags_.offsets() + task.feature * batch_ + row, float_rows(floats))
-                            : kernels_.embedding.read[codec](lookup, row, float_rows(floats));
+                valid = pools_ && !feature.is_one_hot
+                            ? kernels_.embedding.pool[codec](lookup, options_.pooling, offsets,
+                                                             float_rows(floats))
+                            : kernels_.embedding.read[codec](lookup, *offsets, float_rows(floats));
             });
         }
         return valid;
@@ -271,7 +284,6 @@ private:
     Matrix out_;
     const LookupOptions& options_;
     bool pools_;
-    bool copies_ids_ = ids_.dtype != DType::int64;
     Index widest_ = 0;
     double serial_ns_ = 0;
     Index most_share_ = 0;  ///< The most ids in a task, but for its last bag.

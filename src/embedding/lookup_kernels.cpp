@@ -1,4 +1,7 @@
 // Pooled and plain lookups. Compiled once for each instruction set.
+//
+// A bag's sums stay in registers. A row that is too wide for them takes several passes, each over a
+// few rows of the bag and the next columns.
 #include <utility>
 
 #include "embedding/row_codecs.hpp"
@@ -7,286 +10,318 @@
 namespace pestle::PESTLE_ISA {
 namespace {
 
-/// The most vectors of columns that one pass over a bag keeps in registers.
+/// The most vectors of columns in one pass.
 constexpr int kMostVectors = kRegisters >= 16 ? 8 : 4;
 
 /// Codes are positive and biases mostly negative, so their separate sums grow and then cancel.
 /// Joining them after this many rows keeps the rounding error near that of a plain sum.
 constexpr Index kRowsBetweenBiases = 64;
 
-/// Asks for some of the cache lines of a row that will be needed later.
-class Prefetcher {
-public:
-    /// Takes the share of each row's lines from `from` to `to` out of `parts`.
-    PESTLE_INLINE Prefetcher(const Lookup& lookup, Index from, Index to, Index parts)
-        : table_(reinterpret_cast<std::uintptr_t>(lookup.table)),
-          stride_(static_cast<std::uintptr_t>(lookup.stride)),
-          ids_(lookup.ids),
-          ahead_(lookup.ahead),
-          last_id_(lookup.last - lookup.first),
-          begin_(lookup.lines * from / parts * kCacheLine),
-          end_((lookup.lines * to / parts - 1) * kCacheLine),
-          last_byte_(lesser(end_, lookup.plan.bytes - 1)) {}
-
-    PESTLE_INLINE void operator()(Index position) const {
-        if (end_ < begin_) return;
-        const auto id = element<std::uint64_t>(ids_, lesser(position + ahead_, last_id_));
-        const std::uintptr_t row = table_ + static_cast<std::uintptr_t>(id) * stride_;
-        for (Index at = begin_; at < end_; at += kCacheLine) prefetch(row, at);
-        prefetch(row, last_byte_);
-    }
-
-private:
-    std::uintptr_t table_;
-    std::uintptr_t stride_;
-    const void* ids_;
-    Index ahead_;
-    Index last_id_;
-    Index begin_;
-    Index end_;
-    Index last_byte_;
-};
-
 /// Adds weighted rows in the order of their ids.
 template <class Codec, int kVectors>
-class Sum {
-public:
-    static constexpr Index kRun = kIsScaled<Codec> ? kRowsBetweenBiases : INT64_MAX / 2;
+struct Sum {
     static constexpr bool kCountsPruned = true;
 
-    PESTLE_INLINE explicit Sum(const Codec& codec) : codec_(codec), biases_(splat(0.0F)) {
-        unroll<kVectors>([&](int v) PESTLE_INLINE_LAMBDA { sums_[v] = splat(0.0F); });
+    PESTLE_INLINE void start() {
+        biases = splat(0.0F);
+        unroll<kVectors>([&](int v) PESTLE_INLINE_LAMBDA { values[v] = splat(0.0F); });
     }
 
     /// `each(take)` calls `take(vector, codes, count)` for each vector of the row.
     template <class Each>
-    PESTLE_INLINE void add(const std::byte* scaling, const void* weights, Index position,
-                           const Each& each) {
+    PESTLE_INLINE void add(const Codec& codec, const std::byte* scaling, const void* weights,
+                           Index position, const Each& each) {
         F32 factor = splat(1.0F);
         if constexpr (kIsScaled<Codec>) {
             auto [scale, bias] = Codec::Scaler::load(scaling);
-            if (weights != nullptr) {
+            if (weights != nullptr) [[unlikely]] {
                 const F32 weight = splat(element<float>(weights, position));
                 scale = scale * weight;
                 bias = bias * weight;
             }
             factor = scale;
-            biases_ = biases_ + bias;
-        } else if (weights != nullptr) {
+            biases = biases + bias;
+        } else if (weights != nullptr) [[unlikely]] {
             factor = splat(element<float>(weights, position));
         }
         each([&](int v, const std::byte* codes, auto count) PESTLE_INLINE_LAMBDA {
-            sums_[v] = multiply_add(factor, codec_.load(codes, count), sums_[v]);
+            values[v] = multiply_add(factor, codec.load(codes, count), values[v]);
         });
     }
 
-    PESTLE_INLINE void end_run() {
+    /// Makes `values` all that there is to keep.
+    PESTLE_INLINE void pause(const Codec& codec) {
         if constexpr (kIsScaled<Codec>) {
-            const F32 bias = codec_.times_unit(Codec::Scaler::all_biases(biases_));
-            unroll<kVectors>([&](int v) PESTLE_INLINE_LAMBDA { sums_[v] = sums_[v] + bias; });
-            biases_ = splat(0.0F);
+            const F32 bias = codec.times_unit(Codec::Scaler::all_biases(biases));
+            unroll<kVectors>([&](int v) PESTLE_INLINE_LAMBDA { values[v] = values[v] + bias; });
+            biases = splat(0.0F);
         }
     }
 
-    PESTLE_INLINE void finish(Pooling pooling, Index rows) {
-        if (pooling != Pooling::mean) return;
-        const F32 share = splat(1.0F / static_cast<float>(greater(rows, 1)));
-        unroll<kVectors>([&](int v) PESTLE_INLINE_LAMBDA { sums_[v] = sums_[v] * share; });
+    PESTLE_INLINE void finish(const Codec& codec, Pooling pooling, Index rows) {
+        if (pooling == Pooling::mean) [[unlikely]] {
+            const F32 share = splat(1.0F / static_cast<float>(greater(rows, 1)));
+            unroll<kVectors>([&](int v) PESTLE_INLINE_LAMBDA { values[v] = values[v] * share; });
+            biases = biases * share;
+        }
+        unroll<kVectors>([&](int v) PESTLE_INLINE_LAMBDA {
+            if constexpr (kIsScaled<Codec>) {
+                values[v] = codec.settle(values[v], Codec::Scaler::all_biases(biases));
+            } else {
+                values[v] = codec.settle(values[v]);
+            }
+        });
     }
 
-    PESTLE_INLINE F32 operator[](int v) const { return sums_[v]; }
-
-private:
-    const Codec& codec_;
-    F32 biases_;
-    F32 sums_[kVectors];
+    F32 biases;
+    F32 values[kVectors];
 };
 
 /// Keeps each column's greatest value, or its first NaN.
 template <class Codec, int kVectors>
-class Max {
-public:
-    static constexpr Index kRun = INT64_MAX / 2;
+struct Max {
     static constexpr bool kCountsPruned = false;
 
-    PESTLE_INLINE explicit Max(const Codec& codec) : codec_(codec) {
-        fill(as_float(splat(kSignBit | kInfinityBits)));
+    PESTLE_INLINE void start() {
+        unroll<kVectors>([&](int v) PESTLE_INLINE_LAMBDA {
+            values[v] = as_float(splat(kSignBit | kInfinityBits));
+        });
     }
 
     template <class Each>
-    PESTLE_INLINE void add(const std::byte* scaling, const void* /*weights*/, Index /*position*/,
-                           const Each& each) {
-        const RowReader<Codec> read(codec_, scaling);
+    PESTLE_INLINE void add(const Codec& codec, const std::byte* scaling, const void* /*weights*/,
+                           Index /*position*/, const Each& each) {
+        const RowReader<Codec> read(codec, scaling);
         each([&](int v, const std::byte* codes, auto count) PESTLE_INLINE_LAMBDA {
-            const F32 next = max(peaks_[v], read(codes, count));
-            peaks_[v] = as_float(select(is_nan(peaks_[v]), as_bits(peaks_[v]), as_bits(next)));
+            const F32 next = max(values[v], read(codes, count));
+            values[v] = as_float(select(is_nan(values[v]), as_bits(values[v]), as_bits(next)));
         });
     }
 
-    PESTLE_INLINE void end_run() {}
+    PESTLE_INLINE void pause(const Codec& /*codec*/) {}
 
-    PESTLE_INLINE void finish(Pooling /*pooling*/, Index rows) {
-        if (rows == 0) fill(splat(0.0F));
+    PESTLE_INLINE void finish(const Codec& codec, Pooling /*pooling*/, Index rows) {
+        unroll<kVectors>([&](int v) PESTLE_INLINE_LAMBDA {
+            values[v] = rows == 0 ? splat(0.0F) : codec.settle(values[v]);
+        });
     }
 
-    PESTLE_INLINE F32 operator[](int v) const { return peaks_[v]; }
+    F32 values[kVectors];
+};
+
+PESTLE_INLINE std::uintptr_t address_of_row(const Lookup& lookup, Index position) {
+    return reinterpret_cast<std::uintptr_t>(lookup.table) +
+           element<std::uintptr_t>(lookup.ids, position) *
+               static_cast<std::uintptr_t>(lookup.stride);
+}
+
+/// Prefetches later rows in the order of their bytes, `kBytes` at each step, whatever order the
+/// passes read them in. Memory then has an even stream of requests for neighbouring lines.
+template <Index kBytes>
+class RowStream {
+public:
+    PESTLE_INLINE RowStream(const Lookup& lookup, Index position, Index steps)
+        : position_(position + lookup.ahead), steps_(steps) {}
+
+    PESTLE_INLINE void step(const Lookup& lookup) {
+        if (--left_ == 0) {
+            left_ = steps_;
+            // A prefetch holds up the core until its address is translated, so they go in groups.
+            if (position_ % kRowsTouched == 0) {
+                unroll<kRowsTouched>([&](int i) PESTLE_INLINE_LAMBDA {
+                    prefetch(address_of_row(lookup, position_ + i));
+                });
+            }
+            address_ = address_of_row(lookup, position_++);
+            // The scale and the bias are not among the steps' bytes.
+            prefetch(address_, lookup.plan.bytes - kMostExtraBytes - 1);
+            prefetch(address_, lookup.plan.bytes - 1);
+        }
+        unroll<ceil_div(kBytes, kCacheLine)>(
+            [&](Index line) PESTLE_INLINE_LAMBDA { prefetch(address_, line * kCacheLine); });
+        address_ += kBytes;
+    }
 
 private:
-    PESTLE_INLINE void fill(F32 value) {
-        unroll<kVectors>([&](int v) PESTLE_INLINE_LAMBDA { peaks_[v] = value; });
-    }
+    static constexpr Index kMostExtraBytes = 11;
 
-    const Codec& codec_;
-    F32 peaks_[kVectors];
+    std::uintptr_t address_ = 0;
+    Index position_;
+    Index steps_;
+    Index left_ = 1;
 };
 
-/// One pass over some bags, for some of the columns.
-struct Pass {
-    const Lookup& lookup;
-    Pooling pooling;
-    const Index* offsets;
-    RowsOfFloats<std::byte> out;
-    Prefetcher prefetcher;
-    Index column;
-    /// Where the last vector starts. In a row of odd width it overlaps the one before, so that no
-    /// load needs a mask.
-    Index last_column;
-};
+enum class Width : std::uint8_t { below_vector, one_pass, passes };
 
-/// The one loop behind every pooled lookup. `Count` is Whole, or Index for a row narrower than a
-/// vector.
-template <class Codec, template <class, int> class Pool, int kVectors, class Count>
-bool pool_columns(const Pass& pass) {
+/// The one loop behind every pooled lookup. The last pass overlaps the one before, and so does the
+/// last vector of a single pass, so that no load needs a mask.
+template <class Codec, template <class, int> class Pool, int kVectors, Width kWidth>
+bool pool_bags(const Lookup& given, Pooling pooling, const Index* offsets,
+               const RowsOfFloats<std::byte>& rows) {
+    constexpr bool kHasPasses = kWidth == Width::passes;
     constexpr Index kStep = kLanes * Codec::kBits / 8;
+    constexpr Index kColumns = Index{kVectors} * kLanes;
+    constexpr Index kRun = kHasPasses         ? kRowsInPass
+                           : kIsScaled<Codec> ? kRowsBetweenBiases
+                                              : INT64_MAX / 2;
     // Copies, which no store to the output can change.
-    const Lookup lookup = pass.lookup;
-    const Prefetcher prefetcher = pass.prefetcher;
+    const Lookup lookup = given;
+    const RowsOfFloats<std::byte> out = rows;
     const Codec codec(lookup.plan);
-    const Index start = lookup.plan.codes + pass.column * Codec::kBits / 8;
-    const Index last_vector = (pass.last_column - pass.column) * Codec::kBits / 8;
-    const Index scaling = lookup.plan.scaling - start;
-    const Index last_count = lesser(kLanes, lookup.plan.width - pass.last_column);
-    Count count{};
-    if constexpr (std::is_same_v<Count, Index>) count = last_count;
+    const Index width = lookup.plan.width;
+    const Index whole_bytes = round_up(width, ceil_div(8, Codec::kBits));
+    const Index passes = kHasPasses ? ceil_div(width, kColumns) : 1;
+    // Within a pass, the column of the last vector.
+    const Index last = kHasPasses ? kColumns - kLanes : greater(whole_bytes - kLanes, 0);
+    const Index last_codes = last * Codec::kBits / 8;
+    std::conditional_t<kWidth == Width::below_vector, Index, Whole> count{};
+    if constexpr (kWidth == Width::below_vector) count = width;
 
-    Index i = pass.offsets[0] - lookup.first;
-    for (Index bag = 0; bag < pass.out.count; ++bag) {
-        const Index end = pass.offsets[bag + 1] - lookup.first;
-        Index counted = end - i;
-        Pool<Codec, kVectors> pool(codec);
+    Index first = offsets[0] - lookup.first;
+    RowStream<kVectors * kStep> stream(lookup, first, passes);
+    std::byte* target = out.first;
+    for (const Index* offset = offsets + 1; offset != offsets + 1 + out.count;
+         ++offset, target += out.stride) {
+        const Index begin = first;
+        const Index end = *offset - lookup.first;
+        Index skipped = 0;
+        Pool<Codec, kVectors> pool;
+        pool.start();
         do {
-            for (const Index stop = lesser(end, i + pool.kRun); i < stop; ++i) {
-                prefetcher(i);
-                const auto id = element<Index>(lookup.ids, i);
-                if (!is_below(id, lookup.rows)) [[unlikely]] {
-                    if (id >= 0 || id < lookup.lowest_id) return false;
-                    if (id == kPaddingId || !pool.kCountsPruned) --counted;
+            const Index stop = lesser(end, first + kRun);
+            for (Index pass = 0; pass < passes; ++pass) {
+                const Index column =
+                    kHasPasses ? lesser(pass * kColumns, whole_bytes - kColumns) : 0;
+                const Index start = lookup.plan.codes + column * Codec::kBits / 8;
+                const std::byte* table = lookup.table + start;
+                const Index scaling = lookup.plan.scaling - start;
+                if constexpr (kHasPasses) {
+                    pool.start();
+                    if (first != begin) {
+                        unroll<kVectors>([&](Index v) PESTLE_INLINE_LAMBDA {
+                            pool.values[v] =
+                                load_f32(lookup.carried + pass * kColumns + v * kLanes);
+                        });
+                    }
+                }
+                for (Index i = first; i < stop; ++i) {
+                    if constexpr (kHasPasses) {
+                        stream.step(lookup);
+                    } else {
+                        const std::uintptr_t later = address_of_row(lookup, i + lookup.ahead);
+                        unroll<ceil_div(kVectors * kStep + (kIsScaled<Codec> ? 1 : 0), kCacheLine)>(
+                            [&](Index line)
+                                PESTLE_INLINE_LAMBDA { prefetch(later, line * kCacheLine); });
+                        prefetch(later, lookup.plan.bytes - 1);
+                    }
+                    const auto id = element<Index>(lookup.ids, i);
+                    if (!is_below(id, lookup.rows)) [[unlikely]] {
+                        if (id >= 0 || id < given.lowest_id) return false;
+                        if (pass == 0 && (id == kPaddingId || !pool.kCountsPruned)) ++skipped;
+                        continue;
+                    }
+                    const std::byte* codes = table + id * lookup.stride;
+                    pool.add(codec, codes + scaling, lookup.weights, i,
+                             [&](const auto& take) PESTLE_INLINE_LAMBDA {
+                                 unroll<kVectors - 1>([&](int v) PESTLE_INLINE_LAMBDA {
+                                     take(v, codes + v * kStep, Whole{});
+                                 });
+                                 take(kVectors - 1, codes + last_codes, count);
+                             });
+                }
+                if (stop < end) {
+                    pool.pause(codec);
+                    if constexpr (kHasPasses) {
+                        unroll<kVectors>([&](Index v) PESTLE_INLINE_LAMBDA {
+                            store(lookup.carried + pass * kColumns + v * kLanes, pool.values[v]);
+                        });
+                    }
                     continue;
                 }
-                const std::byte* codes = lookup.table + start + id * lookup.stride;
-                pool.add(codes + scaling, lookup.weights, i,
-                         [&](const auto& take) PESTLE_INLINE_LAMBDA {
-                             unroll<kVectors - 1>([&](int v) PESTLE_INLINE_LAMBDA {
-                                 take(v, codes + v * kStep, Whole{});
-                             });
-                             take(kVectors - 1, codes + last_vector, count);
-                         });
+                pool.finish(codec, pooling, end - begin - skipped);
+                std::byte* part = target + 4 * column;
+                unroll<kVectors - 1>([&](Index v) PESTLE_INLINE_LAMBDA {
+                    store_floats(part, v * kLanes, pool.values[v], Whole{});
+                });
+                constexpr bool kIsAlwaysWhole = Codec::kBits >= 8 && kWidth != Width::below_vector;
+                if (kIsAlwaysWhole || column + last + kLanes <= width) [[likely]] {
+                    store_floats(part, last, pool.values[kVectors - 1], Whole{});
+                } else {
+                    store_floats(part, last, pool.values[kVectors - 1], width - column - last);
+                }
             }
-            pool.end_run();
-        } while (i < end);
-        pool.finish(pass.pooling, counted);
-
-        std::byte* out = pass.out.first + bag * pass.out.stride;
-        const Index column = pass.column;
-        const Index last_column = pass.last_column;
-        unroll<kVectors - 1>([&](int v) PESTLE_INLINE_LAMBDA {
-            store_floats(out, column + Index{v} * kLanes, codec.settle(pool[v]), Whole{});
-        });
-        const F32 last = codec.settle(pool[kVectors - 1]);
-        if (last_count == kLanes) {
-            store_floats(out, last_column, last, Whole{});
-        } else {
-            store_floats(out, last_column, last, last_count);
-        }
+            first = stop;
+        } while (first < end);
     }
     return true;
 }
 
-using PassKernel = bool (*)(const Pass& pass);
-
-template <class Codec, int... kLess>
-PassKernel sum_kernel(Index vectors, std::integer_sequence<int, kLess...> /*sizes*/) {
-    static constexpr PassKernel kKernels[] = {pool_columns<Codec, Sum, kLess + 1, Whole>...};
-    return kKernels[vectors - 1];
+template <class Codec, int kVectors = kMostVectors>
+EmbeddingKernels::Pool sum_kernel(Index vectors, bool has_passes) {
+    if constexpr (kVectors > 1) {
+        if (vectors < kVectors) return sum_kernel<Codec, kVectors - 1>(vectors, has_passes);
+    }
+    if constexpr (2 * kVectors > kMostVectors) {
+        if (has_passes) return pool_bags<Codec, Sum, kVectors, Width::passes>;
+    }
+    return pool_bags<Codec, Sum, kVectors, Width::one_pass>;
 }
 
-/// Picks a kernel for the next `vectors`, and lowers them to what it takes.
 template <class Codec>
-PassKernel choose_kernel(Pooling pooling, bool is_narrow, Index& vectors) {
-    if (pooling != Pooling::max) {
-        if (is_narrow) return pool_columns<Codec, Sum, 1, Index>;
-        vectors = ceil_div(vectors, ceil_div(vectors, kMostVectors));
-        return sum_kernel<Codec>(vectors, std::make_integer_sequence<int, kMostVectors>{});
+EmbeddingKernels::Pool choose_kernel(Index width, Pooling pooling) {
+    if (pooling == Pooling::max) {
+        if (width < kLanes) return pool_bags<Codec, Max, 1, Width::below_vector>;
+        return width < Index{4} * kLanes ? pool_bags<Codec, Max, 1, Width::passes>
+                                         : pool_bags<Codec, Max, 4, Width::passes>;
     }
-    if (is_narrow) return pool_columns<Codec, Max, 1, Index>;
-    vectors = vectors >= 4 ? 4 : 1;
-    return vectors == 4 ? pool_columns<Codec, Max, 4, Whole> : pool_columns<Codec, Max, 1, Whole>;
+    if (width < kLanes) return pool_bags<Codec, Sum, 1, Width::below_vector>;
+    const Index vectors = ceil_div(width, kLanes);
+    const Index passes = ceil_div(vectors, kMostVectors);
+    return sum_kernel<Codec>(ceil_div(vectors, passes), passes > 1);
 }
 
 template <class Codec>
 bool pool(const Lookup& lookup, Pooling pooling, const Index* offsets,
           const RowsOfFloats<std::byte>& out) {
-    const Index vectors = ceil_div(lookup.plan.width, kLanes);
-    const Index last_column = round_up(lookup.plan.width, ceil_div(8, Codec::kBits)) - kLanes;
-    Index first_pass = vectors;
-    choose_kernel<Codec>(pooling, last_column < 0, first_pass);
-
-    // The passes of a wide row take turns on a few ids, whose rows are then still in the cache.
-    constexpr Index kIdsInTurn = 32;
-    for (Index bag = 0, end = 0; bag < out.count; bag = end) {
-        end = first_pass == vectors ? out.count : bag + 1;
-        while (end < out.count && offsets[end] - offsets[bag] < kIdsInTurn) ++end;
-        for (Index done = 0, taken = 0; done < vectors; done += taken) {
-            taken = vectors - done;
-            const PassKernel kernel = choose_kernel<Codec>(pooling, last_column < 0, taken);
-            const auto start_of = [&](Index vector) PESTLE_INLINE_LAMBDA {
-                return greater(lesser(vector * kLanes, last_column), 0);
-            };
-            const Pass pass{lookup,
-                            pooling,
-                            offsets + bag,
-                            {out.first + bag * out.stride, out.stride, end - bag},
-                            Prefetcher(lookup, done, done + taken, vectors),
-                            start_of(done),
-                            start_of(done + taken - 1)};
-            if (!kernel(pass)) return false;
-        }
-    }
-    return true;
+    return choose_kernel<Codec>(lookup.plan.width, pooling)(lookup, pooling, offsets, out);
 }
 
 template <class Codec>
 bool read(const Lookup& given, Index position, const RowsOfFloats<std::byte>& out) {
+    constexpr Index kStep = kLanes * Codec::kBits / 8;
+    constexpr int kVectors = 4;
     const Lookup lookup = given;
-    const Prefetcher prefetcher(lookup, 0, 1, 1);
     const Codec codec(lookup.plan);
+    const Index width = lookup.plan.width;
     std::byte* target = out.first;
     const Index stride = out.stride;
     for (Index i = position - lookup.first, end = i + out.count; i < end; ++i, target += stride) {
-        prefetcher(i);
         const Index id = lookup.ids != nullptr ? element<Index>(lookup.ids, i) : i;
         if (!is_below(id, lookup.rows)) [[unlikely]] {
             if (id >= 0 || id < lookup.lowest_id) return false;
-            std::memset(target, 0, static_cast<std::size_t>(4 * lookup.plan.width));
+            std::memset(target, 0, static_cast<std::size_t>(4 * width));
             continue;
         }
         const std::byte* row = lookup.table + id * lookup.stride;
+        std::uintptr_t later = lookup.ids != nullptr ? address_of_row(lookup, i + lookup.ahead)
+                                                     : reinterpret_cast<std::uintptr_t>(row) + 2048;
+        prefetch(later, lookup.plan.bytes - 1);
         const RowReader<Codec> reader(codec, row + lookup.plan.scaling);
         const std::byte* codes = row + lookup.plan.codes;
-        for_each_vector(0, lookup.plan.width, [&](Index column, auto count) PESTLE_INLINE_LAMBDA {
+        const auto decode = [&](Index column, auto count) PESTLE_INLINE_LAMBDA {
             store_floats(target, column, codec.settle(reader(codes, count)), count);
-            codes += kLanes * Codec::kBits / 8;
-        });
+            codes += kStep;
+        };
+        Index column = 0;
+        for (; column + Index{kVectors} * kLanes <= width;
+             column += Index{kVectors} * kLanes, later += kVectors * kStep) {
+            unroll<ceil_div(kVectors * kStep, kCacheLine)>(
+                [&](Index line) PESTLE_INLINE_LAMBDA { prefetch(later, line * kCacheLine); });
+            unroll<kVectors>([&](Index v)
+                                 PESTLE_INLINE_LAMBDA { decode(column + v * kLanes, Whole{}); });
+        }
+        prefetch(later, column < width || kIsScaled<Codec> ? 0 : -1);
+        for_each_vector(column, width, decode);
     }
     return true;
 }

@@ -41,7 +41,7 @@ struct NoScaling {};
 
 struct SingleScaling {
     PESTLE_INLINE static Scaling load(const std::byte* source) {
-        return {broadcast<float>(source), broadcast<float>(source + 4)};
+        return {pinned(broadcast<float>(source)), pinned(broadcast<float>(source + 4))};
     }
     PESTLE_INLINE static F32 all_biases(F32 bias) { return bias; }
 };
@@ -49,7 +49,7 @@ struct SingleScaling {
 /// One conversion serves both numbers, and the bias stays in the odd lanes.
 struct HalfScaling {
     PESTLE_INLINE static Scaling load(const std::byte* source) {
-        const F32 pairs = widen_f16(broadcast<std::int32_t>(source));
+        const F32 pairs = widen_f16(as_bits(pinned(broadcast<float>(source))));
         return {even_lanes(pairs), pairs};
     }
     PESTLE_INLINE static F32 all_biases(F32 bias) {
@@ -78,10 +78,11 @@ struct PlainRows {
 
     template <class Count>
     PESTLE_INLINE F32 load(const std::byte* source, Count count) const {
-        return Element::decode(load_elements<Element::kSize>(source, count));
+        return load_decoded<Element>(source, count);
     }
     PESTLE_INLINE static F32 times_unit(F32 value) { return value; }
     PESTLE_INLINE static F32 settle(F32 value) { return value; }
+    PESTLE_INLINE static F32 settle(F32 value, F32 bias) { return value + bias; }
 };
 
 /// An 8-bit float's fields, moved to their places in a float16, give its value times a constant.
@@ -127,6 +128,9 @@ public:
     [[nodiscard]] PESTLE_INLINE F32 times_unit(F32 value) const { return value * unit_; }
     [[nodiscard]] PESTLE_INLINE F32 settle(F32 value) const {
         return order_fields<kBits>(value * inverse_);
+    }
+    [[nodiscard]] PESTLE_INLINE F32 settle(F32 value, F32 bias) const {
+        return order_fields<kBits>(multiply_add(value, inverse_, bias));
     }
 
 private:

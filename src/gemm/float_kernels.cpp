@@ -21,7 +21,7 @@ struct Float16Dot : FloatDot {
     static constexpr int kPhases = 1;
 
     PESTLE_INLINE static F32 weights(const std::byte* address, int /*phase*/) {
-        return widen_f16(load_elements<2>(address, Whole{}));
+        return load_f16(address);
     }
 };
 

@@ -151,8 +151,8 @@ void sum_segments(const SegmentRun& given, const void* values, Index total, Inde
         const Index end = run.offsets[segment + 1];
         if constexpr (Number::kCount > 1) {
             if (width == 1) {
-                auto sum = Number::all(0);
-                for (Index i = first; i < end; i += kLanes)
+                auto sum = Number::from_bits(load_until(values, first, end, total, splat(0)));
+                for (Index i = first + kLanes; i < end; i += kLanes)
                     sum = sum + Number::from_bits(load_until(values, i, end, total, splat(0)));
                 set_element(out, segment, first_lane(sum_of_lanes(sum)));
                 continue;

@@ -1,5 +1,6 @@
 // Routing ids to the shards that hold their rows.
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <utility>
 #include <vector>
@@ -20,11 +21,31 @@ struct Route {
     Word row;
 };
 
+/// Divides by one number many times. Most ids fit 31 bits, and then a product gives the quotient.
+class Divisor {
+public:
+    explicit Divisor(Index value)
+        : value_(static_cast<Word>(value)),
+          shift_(value <= INT32_MAX ? 31 + static_cast<int>(std::bit_width(value_ - 1)) : 0),
+          factor_(value <= INT32_MAX ? ((Word{1} << shift_) + value_ - 1) / value_ : 0) {}
+
+    [[nodiscard]] Word value() const { return value_; }
+    [[nodiscard]] Word quotient(Word number) const {
+        return number <= INT32_MAX ? number * factor_ >> shift_ : number / value_;
+    }
+
+private:
+    Word value_;
+    int shift_;
+    Word factor_;
+};
+
 /// The sharding of one feature.
 struct Router {
-    Word shards;
-    Word blocks;              ///< In all.
-    Word shard_rows;          ///< With even shards.
+    Index shards;
+    Divisor blocks;  ///< In all.
+    Divisor shard_blocks;
+    Divisor shard_rows;       ///< With even shards.
     const Index* boundaries;  ///< Null for even shards.
 
     [[nodiscard]] PESTLE_INLINE Route operator()(Word id) const {
@@ -34,10 +55,11 @@ struct Router {
                     std::upper_bound(boundaries, boundaries + shards, static_cast<Index>(id)) - 1;
                 return {static_cast<Word>(start - boundaries), id - static_cast<Word>(*start)};
             }
-        } else if (id / shard_rows < shards) {
-            return {id / shard_rows, id % shard_rows};
+        } else if (const Word shard = shard_rows.quotient(id); shard < static_cast<Word>(shards)) {
+            return {shard, id - shard * shard_rows.value()};
         }
-        return {id % blocks / (blocks / shards), id / blocks};
+        const Word row = blocks.quotient(id);
+        return {shard_blocks.quotient(id - row * blocks.value()), row};
     }
 };
 
@@ -60,7 +82,7 @@ std::vector<Router> make_routers(const Sharding& sharding, std::vector<Index>& b
             kCheck.that(own[0] == 0 && std::is_sorted(own, own + shards + 1),
                         "the boundaries of feature ", routers.size(),
                         " are out of order; expected them to rise from 0");
-            routers.push_back({static_cast<Word>(shards), static_cast<Word>(shards), 0, own});
+            routers.push_back({shards, Divisor(shards), Divisor(1), Divisor(1), own});
         }
         return routers;
     }
@@ -75,8 +97,8 @@ std::vector<Router> make_routers(const Sharding& sharding, std::vector<Index>& b
         kCheck.that(size >= 1 && size <= INT64_MAX / (blocks / shards), "feature ", feature,
                     " has the block size ", size,
                     "; expected at least 1, and shards of fewer than 2^63 rows");
-        routers.push_back({static_cast<Word>(shards), static_cast<Word>(blocks),
-                           static_cast<Word>(size * (blocks / shards)), nullptr});
+        routers.push_back({shards, Divisor(blocks), Divisor(blocks / shards),
+                           Divisor(size * (blocks / shards)), nullptr});
     }
     return routers;
 }
@@ -121,14 +143,14 @@ void bucketize(ConstIndices ids, ConstIndices lengths, const ConstMatrix& weight
     auto* counts = memory.as<Index>(counts_offset);
     const Segments::Cost cost{3, 5 + static_cast<double>(shards)};
     const Team team = bags.team(executor, cost);
-    const Index batch = bags.count() / features;
+    const Divisor features_apart(greater(bags.count() / features, 1));
 
     with_index_type(ids, [&](auto given) {
         using Unsigned = std::make_unsigned_t<typename decltype(given)::Type>;
         bags.share(team, cost, [&](const SegmentRun& run, int /*worker*/) {
             std::fill(counts + run.begin * shards, counts + run.end * shards, 0);
             for (Index bag = run.begin; bag < run.end; ++bag) {
-                const Router router = routers[static_cast<std::size_t>(bag / batch)];
+                const Router router = routers[features_apart.quotient(static_cast<Word>(bag))];
                 Index* own = counts + bag * shards;
                 for (Index i = bags.start(bag), end = bags.start(bag + 1); i < end; ++i) {
                     const Route route = router(static_cast<Unsigned>(given[i]));
@@ -156,19 +178,23 @@ void bucketize(ConstIndices ids, ConstIndices lengths, const ConstMatrix& weight
             const Buckets to = out;
             const bool keeps_ids = sharding.keep_ids;
             const Index weight_bytes = weights.empty() ? 0 : old_weights.row_bytes();
+            const std::byte* from_weights = old_weights.row(0);
+            std::byte* to_weights = new_weights.row(0);
+            const Route* all_routes = routes;
             for (Index bag = run.begin; bag < run.end; ++bag) {
                 Index* own = counts + bag * shards;
                 for (Index first = bags.start(bag), i = first, end = bags.start(bag + 1); i < end;
                      ++i) {
-                    const Index place = own[routes[i].shard]++;
+                    const Index place = own[all_routes[i].shard]++;
                     given.like(to.ids).set(
-                        place, keeps_ids ? given[i] : static_cast<Index>(routes[i].row));
+                        place, keeps_ids ? given[i] : static_cast<Index>(all_routes[i].row));
                     if (to.positions.size != 0) given.like(to.positions).set(place, i - first);
                     if (to.places.size != 0) given.like(to.places).set(i, place);
                     if (weight_bytes == 4) {
-                        set_element(new_weights.data, place, element<float>(old_weights.data, i));
+                        set_element(to_weights, place, element<float>(from_weights, i));
                     } else if (weight_bytes != 0) {
-                        std::memcpy(new_weights.row(place), old_weights.row(i),
+                        std::memcpy(to_weights + place * weight_bytes,
+                                    from_weights + i * weight_bytes,
                                     static_cast<std::size_t>(weight_bytes));
                     }
                 }

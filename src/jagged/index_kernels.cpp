@@ -17,19 +17,14 @@ void widen_indices(ConstIndices values, Index* wide) {
     });
 }
 
-bool rises(const Index* values, Index count) {
-    auto signs = static_cast<Word>(values[0]);
+Index step_bits(const Index* values, Index count) {
+    Index signs = values[0];
+    Word steps = 0;
     for (Index i = 1; i < count; ++i) {
-        signs |= static_cast<Word>(values[i]) |
-                 (static_cast<Word>(values[i]) - static_cast<Word>(values[i - 1]));
+        signs |= values[i];
+        steps |= static_cast<Word>(values[i]) - static_cast<Word>(values[i - 1]);
     }
-    return signs >> 63 == 0;
-}
-
-Index largest_step(const Index* values, Index count) {
-    Index largest = 0;
-    for (Index i = 1; i < count; ++i) largest = greater(largest, values[i] - values[i - 1]);
-    return largest;
+    return signs < 0 ? signs : static_cast<Index>(steps);
 }
 
 /// Turns `sums` into running sums across the lanes, and `totals`, which starts as a copy, into the
@@ -77,18 +72,21 @@ bool cumsum(ConstIndices lengths, void* sums) {
 /// Short segments write a fixed number of values, which the next segments overwrite. That saves a
 /// mispredicted branch each.
 void ranges(const SegmentRun& given, const Index* starts, Indices out) {
-    constexpr Index kChunk = 32;
     const SegmentRun run = given;
     with_index_type(out, [&](auto array) PESTLE_INLINE_LAMBDA {
         using Value = std::make_unsigned_t<typename decltype(array)::Type>;
+        constexpr Index kChunk = 128 / sizeof(Value);
         const Index limit = run.offsets[run.end];
         for (Index segment = run.begin; segment < run.end; ++segment) {
             const Index end = run.offsets[segment + 1];
             auto value = static_cast<Value>(starts != nullptr ? starts[segment] : 0);
             Index i = run.offsets[segment];
-            for (; i < end && i + kChunk <= limit; i += kChunk, value += Value{kChunk}) {
-                for (Value j = 0; j < Value{kChunk}; ++j)
-                    set_element<Value>(array.data, i + static_cast<Index>(j), value + j);
+            if (end + kChunk <= limit) {
+                do {
+                    for (Value j = 0; j < Value{kChunk}; ++j)
+                        set_element<Value>(array.data, i + static_cast<Index>(j), value + j);
+                    value += Value{kChunk};
+                } while ((i += kChunk) < end);
             }
             for (; i < end; ++i) set_element(array.data, i, value++);
         }
@@ -99,8 +97,7 @@ void ranges(const SegmentRun& given, const Index* starts, Indices out) {
 
 void install_index_kernels(KernelTable& table) {
     table.jagged.widen = widen_indices;
-    table.jagged.rises = rises;
-    table.jagged.largest_step = largest_step;
+    table.jagged.step_bits = step_bits;
     table.jagged.cumsum = cumsum;
     table.jagged.ranges = ranges;
 }

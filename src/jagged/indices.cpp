@@ -1,5 +1,6 @@
 // The operators that make offsets, ranges and plans.
 #include <cstring>
+#include <optional>
 
 #include "jagged/index_types.hpp"
 #include "jagged/operands.hpp"
@@ -62,18 +63,12 @@ void ranges(ConstIndices offsets, Indices out, ConstIndices starts, Executor* ex
     constexpr Check check("ranges");
     check.indices("out", out);
     const Segments segments(check, offsets, out.size);
-    const JaggedKernels& table = kernels().jagged;
-    if (starts.size != 0) check.indices("starts", starts, segments.count());
-    const Scratch memory(starts.size * Index{sizeof(Index)});
-    Index* firsts = starts.size != 0 ? memory.as<Index>() : nullptr;
-    table.widen(starts, firsts);
     const Index limit = largest_index(out.dtype);
     check.that(out.size <= limit, "out has ", out.size, " values; expected at most ", limit);
-    for (Index i = 0; i < starts.size; ++i) {
-        check.that(firsts[i] >= -limit && firsts[i] <= limit - greater(segments.length(i) - 1, 0),
-                   "starts has the value ", firsts[i], " at position ", i,
-                   "; expected a range that ", name_of(out.dtype), " holds");
-    }
+    std::optional<Starts> checked;
+    if (starts.size != 0) checked.emplace(check, starts, segments, limit);
+    const Index* firsts = checked ? checked->data() : nullptr;
+    const JaggedKernels& table = kernels().jagged;
     segments.for_each_run(executor, {0.2, 3},
                           [&](const SegmentRun& run) { table.ranges(run, firsts, out); });
 }
@@ -84,7 +79,9 @@ void invert_permutation(ConstIndices permutation, Indices inverse) {
     check_index_output(check, "inverse", inverse, permutation.size, permutation);
     with_index_type(permutation, [&, count = permutation.size](auto given) {
         const auto out = given.like(inverse);
-        for (Index i = 0; i < count; ++i) out.set(i, -1);
+        if (count > 0)
+            std::memset(inverse.data, 0xFF,
+                        static_cast<std::size_t>(count * size_of(inverse.dtype)));
         for (Index i = 0; i < count; ++i)
             out.set(checked_pick(check, "permutation", given[i], i, count), i);
         typename decltype(given)::Type signs = 0;

@@ -63,9 +63,8 @@ struct JaggedKernels {
     using Mover = void (*)(const SegmentRun& run, const Move& move);
 
     void (*widen)(ConstIndices values, Index* wide);
-    /// Whether none of the values is negative or below the one before.
-    bool (*rises)(const Index* values, Index count);
-    Index (*largest_step)(const Index* values, Index count);
+    /// The bitwise OR of the steps between the values. It is negative if a step or a value is.
+    Index (*step_bits)(const Index* values, Index count);
     /// Inclusive sums, of the type of `lengths`. Returns false for a negative length or an
     /// overflow.
     bool (*cumsum)(ConstIndices lengths, void* sums);

@@ -103,7 +103,14 @@ public:
         : memory_(segments.count() * Index{sizeof(Index)}) {
         check.indices("starts", starts, segments.count());
         kernels().jagged.widen(starts, memory_.as<Index>());
+        // One of these is negative for a bad start, and the loop is one that compilers vectorize.
+        std::uint64_t signs = 0;
         for (Index i = 0; i < starts.size; ++i) {
+            const auto start = static_cast<std::uint64_t>(data()[i]);
+            signs |= start | (static_cast<std::uint64_t>(rows - segments.length(i)) - start) |
+                     (static_cast<std::uint64_t>(rows) - start);
+        }
+        for (Index i = 0; signs >> 63 != 0 && i < starts.size; ++i) {
             const Index last = rows - segments.length(i);
             check.that(data()[i] >= 0 && data()[i] <= last, "starts has the value ", data()[i],
                        " at position ", i, "; expected 0 to ", last);

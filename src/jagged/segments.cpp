@@ -29,6 +29,7 @@ Segments::Segments(const Check& check, ConstIndices offsets)
       memory_(offsets.size * Index{sizeof(Index)}) {
     check.that(count_ >= 0, "offsets is empty; expected one more value than there are segments");
     kernels().jagged.widen(offsets, offsets_);
+    length_bits_ = kernels().jagged.step_bits(offsets_, offsets.size);
 }
 
 Segments::Segments(const Check& check, Lengths lengths, Index total)
@@ -47,7 +48,10 @@ Segments::Segments(const Check& check, Lengths lengths, Index total)
 }
 
 Index Segments::longest() const {
-    return kernels().jagged.largest_step(offsets_, count_ + 1);
+    Index longest = 0;
+    for (Index segment = 0; segment < count_; ++segment)
+        longest = greater(longest, length(segment));
+    return longest;
 }
 
 Index Segments::cut(Index first, Index count, Index overhead, Index part, Index parts) const {
@@ -70,7 +74,7 @@ Index Segments::cut(Index first, Index count, Index overhead, Index part, Index 
 
 Index Segments::first_flaw(Index total) const {
     if (offsets_[0] != 0) return 0;
-    if (offsets_[count_] == total && kernels().jagged.rises(offsets_, count_ + 1)) return -1;
+    if (offsets_[count_] == total && length_bits_ >= 0) return -1;
     Index position = lesser(1, count_);
     while (position < count_ && offsets_[position] >= offsets_[position - 1] &&
            offsets_[position] <= total)

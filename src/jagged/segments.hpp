@@ -38,6 +38,8 @@ public:
         return offsets_[segment + 1] - offsets_[segment];
     }
     [[nodiscard]] Index longest() const;
+    /// For offsets, the bitwise OR of the lengths, which is at least the longest and costs nothing.
+    [[nodiscard]] Index length_bits() const { return length_bits_; }
 
     /// Cuts the `count` segments from `first` on into `parts` of like cost, and returns the segment
     /// that starts part number `part`. A row costs 1, and a segment `overhead`, at least 1, more.
@@ -85,6 +87,7 @@ private:
                              Index total) const;
 
     Index count_;
+    Index length_bits_ = INT64_MAX;
     Scratch memory_;
     Index* offsets_ = memory_.as<Index>();
 };

@@ -10,8 +10,7 @@ template <class Codec>
 void decode(const void* source, void* target, Index count) {
     const auto* codes = static_cast<const std::byte*>(source);
     for_each_vector(0, count, [&](Index i, auto lanes) PESTLE_INLINE_LAMBDA {
-        const I32 raw = load_elements<Codec::kSize>(codes + i * Codec::kSize, lanes);
-        store_floats(target, i, Codec::decode(raw), lanes);
+        store_floats(target, i, load_decoded<Codec>(codes + i * Codec::kSize, lanes), lanes);
     });
 }
 

@@ -1,6 +1,8 @@
 // The narrow float types. `decode` reads the low bytes of a vector, and `encode` fills them.
 #pragma once
 
+#include <type_traits>
+
 #include "simd/simd.hpp"
 
 namespace pestle::PESTLE_ISA {
@@ -69,5 +71,15 @@ struct Float8 {
 
 using Float8E4M3 = Float8<3, 0x7E, 0x7F>;
 using Float8E5M2 = Float8<2, 0x7B, 0x7C>;
+
+/// The floats of the `count` elements at `source`.
+template <class Codec, class Count>
+PESTLE_INLINE F32 load_decoded(const void* source, Count count) {
+    if constexpr (std::is_same_v<Codec, Float16> && std::is_same_v<Count, Whole>) {
+        return load_f16(source);
+    } else {
+        return Codec::decode(load_elements<Codec::kSize>(source, count));
+    }
+}
 
 }  // namespace pestle::PESTLE_ISA

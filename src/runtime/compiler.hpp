@@ -33,6 +33,16 @@
 #define PESTLE_ACCUMULATE(instruction, intrinsic, sum, a, b) (sum) = intrinsic(sum, a, b)
 #endif
 
+// PESTLE_WIDEN_HALVES sets `floats` to `otherwise`, which converts the `bytes` of float16 values at
+// `source`. GCC would load them first, and from a register the instruction has
+// half the throughput.
+#if defined(__GNUC__) && !defined(__clang__) && !defined(PESTLE_STANDARD_CXX)
+#define PESTLE_WIDEN_HALVES(floats, source, bytes, otherwise) \
+    __asm__("vcvtph2ps %1, %0" : "=v"(floats) : "m"(*static_cast<const char(*)[bytes]>(source)))
+#else
+#define PESTLE_WIDEN_HALVES(floats, source, bytes, otherwise) (floats) = (otherwise)
+#endif
+
 // Fixes an x86 vector in a register at this point. It stops the optimizer from reordering a tile's
 // integer additions, which would need more registers than there are.
 #if defined(PESTLE_STANDARD_CXX) || !defined(PESTLE_X86)

@@ -72,6 +72,17 @@ PESTLE_INLINE I32 load_bytes(const void* source) {
     return {_mm256_loadu_si256(static_cast<const __m256i*>(source))};
 }
 
+PESTLE_INLINE F32 load_f16(const void* source) {
+    F32 result;
+    PESTLE_WIDEN_HALVES(result.raw, source, 16, widen_f16(load_bytes<16>(source)).raw);
+    return result;
+}
+
+PESTLE_INLINE F32 pinned(F32 value) {
+    PESTLE_PIN(value.raw);
+    return value;
+}
+
 template <int kBytes>
 PESTLE_INLINE void store_bytes(void* target, I32 value) {
     auto* half = static_cast<__m128i*>(target);

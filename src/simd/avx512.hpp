@@ -76,6 +76,17 @@ PESTLE_INLINE I32 load_bytes(const void* source) {
     }
 }
 
+PESTLE_INLINE F32 load_f16(const void* source) {
+    F32 result;
+    PESTLE_WIDEN_HALVES(result.raw, source, 32, widen_f16(load_bytes<32>(source)).raw);
+    return result;
+}
+
+PESTLE_INLINE F32 pinned(F32 value) {
+    PESTLE_PIN(value.raw);
+    return value;
+}
+
 template <int kBytes>
 PESTLE_INLINE void store_bytes(void* target, I32 value) {
     if constexpr (kBytes == 16) {

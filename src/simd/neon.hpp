@@ -164,4 +164,12 @@ PESTLE_INLINE I32 dot_s8s8(I32 sum, I32 a, I32 b) {
 }
 #endif
 
+PESTLE_INLINE F32 load_f16(const void* source) {
+    return widen_f16(load_bytes<2 * kLanes>(source));
+}
+
+PESTLE_INLINE F32 pinned(F32 value) {
+    return value;
+}
+
 }  // namespace pestle::PESTLE_ISA

@@ -243,4 +243,13 @@ PESTLE_INLINE I32 dot_u8s8(I32 sum, I32 a, I32 b) {
 
 #undef PESTLE_LANES
 
+PESTLE_INLINE F32 load_f16(const void* source) {
+    return widen_f16(load_bytes<2 * kLanes>(source));
+}
+
+/// `value`, with the optimizer kept from looking at how it was made.
+PESTLE_INLINE F32 pinned(F32 value) {
+    return value;
+}
+
 }  // namespace pestle::PESTLE_ISA

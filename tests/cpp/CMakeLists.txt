@@ -29,13 +29,18 @@ foreach(library IN LISTS libraries)
   pestle_add_test(${library}_tests
     c_interface_test.cpp
     convert_test.cpp
+    embedding_test.cpp
+    jagged_ids_test.cpp
+    jagged_values_test.cpp
     linear_float_test.cpp
     linear_int8_test.cpp
     matmul_test.cpp
     quantize_test.cpp
+    rows_test.cpp
     runtime_test.cpp
     support/guarded_memory.cpp
     support/reference.cpp
+    support/row_reference.cpp
     support/test_matrix.cpp
     weights_test.cpp)
   target_link_libraries(${library}_tests PRIVATE ${library})

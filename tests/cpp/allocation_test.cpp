@@ -71,6 +71,21 @@ TEST(Allocation, WarmSerialCallsAllocateNothingAndStartNoThread) {
     EXPECT_EQ(count_threads(), threads);
 }
 
+TEST(Allocation, WarmLookupsAllocateNothing) {
+    const EmbeddingTable table({ones.data(), kSide, kSide}, RowFormat::int4, &serial_executor());
+    const std::vector<std::int32_t> ids(3000, 7);
+    const std::vector<std::int32_t> offsets{0, 1000, 3000};
+    std::vector<float> out(2 * kSide);
+    const auto run = [&] {
+        table.bag(ids, offsets, {out.data(), 2, kSide}, {.executor = &serial_executor()});
+    };
+    run();
+    const int before = allocations;
+    run();
+    EXPECT_EQ(allocations, before);
+    EXPECT_EQ(out.back(), 2000);
+}
+
 TEST(Allocation, RunningOutOfMemoryIsAStatus) {
     pestle_linear* layer = nullptr;
     is_exhausted = true;

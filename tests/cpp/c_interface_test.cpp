@@ -172,5 +172,77 @@ TEST(CInterface, ErrorsAreStatusesWithAMessageForEachThread) {
     EXPECT_TRUE(fails(PESTLE_INVALID_ARGUMENT, "layer is NULL"));
 }
 
+TEST(CInterface, LooksUpAndUpdatesTables) {
+    const float weights[] = {1, 1, 5, 5, 9, 9};
+    const pestle_matrix matrix = pestle_dense(weights, PESTLE_FLOAT32, 3, 2);
+    pestle_row_spec spec{};
+    pestle_table* table = nullptr;
+    pestle_table_view views[2] = {};
+    ASSERT_EQ(pestle_choose_row_spec(matrix, PESTLE_ROWS_INT4, nullptr, &spec), PESTLE_OK);
+    ASSERT_EQ(pestle_table_create(matrix, spec, nullptr, &table), PESTLE_OK);
+    ASSERT_EQ(pestle_table_describe(table, views), PESTLE_OK);
+    const std::int64_t padding = 0;
+    views[1] = {pestle_dense(weights, PESTLE_UINT8, 3, 8),
+                {PESTLE_ROWS_FLOAT32, 2},
+                {},
+                &padding,
+                "wrapped"};
+
+    const std::int32_t ids[] = {0, 2, 0, 1, 3};
+    const std::int64_t offsets[] = {0, 2, 4};
+    std::vector<float> out(4);
+    const pestle_lookup_options mean{.pooling = PESTLE_MEAN};
+    const auto look_up = [&](const std::int32_t* first) {
+        return pestle_lookup_bags(views, 2, pestle_int32s(first, 4), pestle_int64s(offsets, 3),
+                                  pestle_dense(out.data(), PESTLE_FLOAT32, 1, 4), &mean, nullptr);
+    };
+    EXPECT_EQ(look_up(ids + 1), PESTLE_INVALID_ARGUMENT);
+    EXPECT_NE(std::string(pestle_last_error()).find("\"wrapped\" has the id 3"), std::string::npos);
+    ASSERT_EQ(pestle_update_rows(views, pestle_int32s(ids, 1),
+                                 pestle_dense(weights + 2, PESTLE_FLOAT32, 1, 2), nullptr),
+              PESTLE_OK);
+    ASSERT_EQ(look_up(ids), PESTLE_OK);
+    EXPECT_EQ(out, (std::vector<float>{7, 7, 5, 5}));
+    ASSERT_EQ(pestle_lookup_rows(views, 1, pestle_int32s(ids, 2), {},
+                                 pestle_dense(out.data(), PESTLE_FLOAT32, 2, 2), nullptr, nullptr),
+              PESTLE_OK);
+    EXPECT_EQ(out, (std::vector<float>{5, 5, 9, 9}));
+    pestle_table_destroy(table);
+}
+
+TEST(CInterface, RunsJaggedOperators) {
+    const float values[] = {5, 3, 7, 1};
+    const std::int32_t lengths[] = {1, 3};
+    const std::int32_t picks[] = {1, 0};
+    std::int32_t offsets[3];
+    std::int32_t plan_numbers[5];
+    const pestle_plan plan{pestle_int32s(plan_numbers, 2), pestle_int32s(plan_numbers + 2, 3)};
+    std::int64_t rows = 0;
+    std::vector<float> picked(4);
+    std::vector<float> padded(6);
+    const auto column = [](const float* data, std::int64_t size) {
+        return pestle_dense(data, PESTLE_FLOAT32, size, 1);
+    };
+    ASSERT_EQ(
+        pestle_jagged_cumsum(pestle_int32s(lengths, 2), pestle_int32s(offsets, 3), PESTLE_COMPLETE),
+        PESTLE_OK);
+    ASSERT_EQ(pestle_jagged_plan_select(pestle_int32s(offsets, 3), 4, pestle_int32s(picks, 2), plan,
+                                        &rows),
+              PESTLE_OK);
+    ASSERT_EQ(pestle_jagged_gather(column(values, 4), plan.starts, plan.offsets,
+                                   column(picked.data(), rows), nullptr),
+              PESTLE_OK);
+    ASSERT_EQ(pestle_jagged_to_padded(column(picked.data(), 4), plan.offsets,
+                                      column(padded.data(), 6), {}, nullptr),
+              PESTLE_OK);
+    EXPECT_EQ(padded, (std::vector<float>{3, 7, 1, 5, 0, 0}));
+
+    const pestle_matrix in = pestle_dense(values, PESTLE_FLOAT32, 1, 4);
+    const pestle_matrix out = pestle_dense(picked.data(), PESTLE_FLOAT32, 1, 4);
+    const pestle_columns blocks[] = {{0, 2, 2}, {-1, 0, 1}, {0, 0, 1}};
+    ASSERT_EQ(pestle_jagged_regroup(&in, 1, blocks, 3, &out, 1, nullptr), PESTLE_OK);
+    EXPECT_EQ(picked, (std::vector<float>{7, 1, 0, 5}));
+}
+
 }  // namespace
 }  // namespace pestle::test

@@ -36,7 +36,7 @@ def to_padded(
 
 
 def from_padded(padded: Array, offsets: Array) -> Array:
-    """Return the values of a padded array. `offsets` may be a list of levels, as for `to_padded`."""
+    """Return the values of a padded array. `offsets` may be a list, as for `to_padded`."""
     if _has_levels(offsets):
         for level in offsets:
             padded = from_padded(padded, level)

@@ -125,7 +125,7 @@ def quantize(
     """Return a copy of `model` whose linear layers and large embeddings run on Pestle.
 
     `format` is "int8", "bfloat16", "float16" or "float32". `embedding_format` is any format of
-    `pestle.EmbeddingTable`; by default it is "int8" for an integer `format`, and otherwise the same.
+    `pestle.EmbeddingTable`; by default it is "int8" for an integer `format`, or else the same.
     `skip` lists modules to leave in float with all that they contain, as names, shell-style
     patterns of names, or classes. Subclasses with behaviour of their own, layers with a computed
     weight, and small, position and bias tables stay float too.

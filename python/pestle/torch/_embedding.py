@@ -30,7 +30,7 @@ def encode(weight: Tensor, format: str) -> Rows:
     return Rows(torch.from_numpy(data), RowSpec(*spec))
 
 
-def _stored_spec(state: Mapping[str, Tensor], prefix: str) -> RowSpec:
+def stored_spec(state: Mapping[str, Tensor], prefix: str) -> RowSpec:
     numbers = state[prefix + "weight_spec"].tolist() if prefix + "weight_spec" in state else None
     if not isinstance(numbers, list) or len(numbers) != 3 or numbers[0] not in range(len(FORMATS)):
         raise ValueError(f"{prefix}weight_spec is {numbers}; expected a format, a width and a bias")
@@ -38,7 +38,7 @@ def _stored_spec(state: Mapping[str, Tensor], prefix: str) -> RowSpec:
 
 
 def copy_state(state: Mapping[str, Tensor], prefix: str) -> Rows:
-    spec = _stored_spec(state, prefix)
+    spec = stored_spec(state, prefix)
     return Rows(torch.from_numpy(_native.copy_table(state[prefix + "weight_rows"], spec)), spec)
 
 
@@ -60,7 +60,7 @@ class Table(nn.Module):
 
     @staticmethod
     def adopt(module: nn.Module, rows: Rows, dtype: torch.dtype) -> None:
-        """Turn a float embedding into a quantized one in place, keeping its hooks and attributes."""
+        """Give an embedding these rows in place, keeping its hooks and attributes."""
         module._parameters.pop("weight", None)
         if not isinstance(module, Table):
             module.__class__ = EmbeddingBag if isinstance(module, nn.EmbeddingBag) else Embedding
@@ -151,7 +151,7 @@ class Table(nn.Module):
     ) -> None:
         if prefix + "weight_rows" in state:
             try:
-                spec, rows = _stored_spec(state, prefix), state[prefix + "weight_rows"]
+                spec, rows = stored_spec(state, prefix), state[prefix + "weight_rows"]
                 if (shape := (len(rows), spec.width)) != self.weight.shape:
                     raise ValueError(f"the shape is {shape}; expected {tuple(self.weight.shape)}")
                 # Rows of the same form are copied in place below, which keeps tied tables tied.

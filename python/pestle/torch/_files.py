@@ -106,7 +106,10 @@ def load(model: Model, path: str | os.PathLike[str]) -> Model:
         else:
             continue
         main = prefix + parts[0]
-        stored = tuple(id(state.get(prefix + part)) for part in parts)
+        # Tied tables stay tied.
+        stored = (
+            (id(state[main]), _embedding.stored_spec(state, prefix)) if _is_table(layer) else layer
+        )
         if stored not in converted:
             converted[stored] = convert(state, prefix)
         swaps[layer] = new = converted[stored]
