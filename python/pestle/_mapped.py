@@ -109,6 +109,7 @@ def read(
         raise ValueError(f"{path} has a damaged header: {error!r}") from None
     if found is None:
         raise ValueError(
-            f"{path} is a safetensors file without {kind} in its metadata; expected one that Pestle saved"
+            f"{path} is a safetensors file without {kind} in its metadata; "
+            "expected one that Pestle saved"
         )
     raise ValueError(f"{path} has {kind} format {found}; expected {version}. Upgrade Pestle.")

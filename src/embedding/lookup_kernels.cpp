@@ -10,8 +10,8 @@
 namespace pestle::PESTLE_ISA {
 namespace {
 
-/// The most vectors of columns in one pass.
-constexpr int kMostVectors = kRegisters >= 16 ? 8 : 4;
+/// The most vectors of columns in one pass. Portable kernels are slow to compile.
+constexpr int kMostVectors = kRegisters >= 16 ? 8 : 2;
 
 /// Codes are positive and biases mostly negative, so their separate sums grow and then cancel.
 /// Joining them after this many rows keeps the rounding error near that of a plain sum.
@@ -271,8 +271,9 @@ template <class Codec>
 EmbeddingKernels::Pool choose_kernel(Index width, Pooling pooling) {
     if (pooling == Pooling::max) {
         if (width < kLanes) return pool_bags<Codec, Max, 1, Width::below_vector>;
-        return width < Index{4} * kLanes ? pool_bags<Codec, Max, 1, Width::passes>
-                                         : pool_bags<Codec, Max, 4, Width::passes>;
+        constexpr int kVectors = kMostVectors / 2;
+        return width < Index{kVectors} * kLanes ? pool_bags<Codec, Max, 1, Width::passes>
+                                                : pool_bags<Codec, Max, kVectors, Width::passes>;
     }
     if (width < kLanes) return pool_bags<Codec, Sum, 1, Width::below_vector>;
     const Index vectors = ceil_div(width, kLanes);

@@ -40,7 +40,7 @@ class _Plan:
 
     @functools.cached_property
     def _adjoints(self) -> list[list["_Plan"]]:
-        """For each input, plans whose results add up to its gradient: one for each use of a block."""
+        """For each input, plans whose results add up to its gradient. A repeat takes another."""
         uses: list[list[tuple[int, _Block]]] = [[] for _ in self.given_widths]
         for output, blocks in enumerate(self.outputs):
             columns = itertools.accumulate((count for _, _, count in blocks), initial=0)
