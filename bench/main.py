@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pestle
 
-SUITES = ["linear", "lookups", "bags", "operators"]
+SUITES = ["linear", "lookups", "bags", "operators", "narrow", "encoders", "generation"]
 """Each is a module with `add_options(parser)`, and a `run(options)` that returns two reports."""
 
 

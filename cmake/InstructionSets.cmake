@@ -3,10 +3,11 @@ include(CheckCXXSymbolExists)
 
 set(PESTLE_KERNELS
     quantize/affine_kernels quantize/convert_kernels
-    gemm/bfloat16_kernels gemm/dynamic_kernels gemm/float_kernels gemm/int8_kernels
-    gemm/packing_kernels gemm/strip_kernels
+    gemm/bfloat16_kernels gemm/dynamic_kernels gemm/float_kernels gemm/int4_kernels
+    gemm/int8_kernels gemm/packing_kernels gemm/strip_kernels
     embedding/encode_kernels embedding/lookup_kernels
-    jagged/arithmetic_kernels jagged/index_kernels jagged/move_kernels)
+    jagged/arithmetic_kernels jagged/index_kernels jagged/move_kernels
+    transformer/attention_kernels)
 
 # Declares a set that has src/simd/<name>.hpp and a flag of the same name in CpuFeatures. It compiles
 # the KERNELS that it speeds up, or all of them, with its PARENT's flags and its own, and takes the
@@ -37,17 +38,19 @@ pestle_instruction_set(portable PARENT portable)
 if(PESTLE_X86)
   pestle_instruction_set(avx2 PARENT portable GNU -mavx2 -mfma -mf16c MSVC /arch:AVX2)
   pestle_instruction_set(avxvnni PARENT avx2 GNU -mavxvnni MSVC /arch:AVX2
-                         KERNELS gemm/int8_kernels)
+                         KERNELS gemm/int4_kernels gemm/int8_kernels)
   pestle_instruction_set(avx512 PARENT avx2 GNU -mavx512f -mavx512bw -mavx512dq -mavx512vl
                          MSVC /arch:AVX512)
   pestle_instruction_set(avx512vnni PARENT avx512 GNU -mavx512vnni MSVC /arch:AVX512
-                         KERNELS gemm/int8_kernels)
+                         KERNELS gemm/int4_kernels gemm/int8_kernels)
   pestle_instruction_set(avx512bf16 PARENT avx512vnni GNU -mavx512bf16 MSVC /arch:AVX512
                          KERNELS gemm/bfloat16_kernels)
 elseif(PESTLE_ARM64)
   pestle_instruction_set(neon PARENT portable)
-  pestle_instruction_set(neondot PARENT neon GNU -march=armv8.2-a+dotprod KERNELS gemm/int8_kernels)
-  pestle_instruction_set(i8mm PARENT neon GNU -march=armv8.2-a+i8mm KERNELS gemm/int8_kernels)
+  pestle_instruction_set(neondot PARENT neon GNU -march=armv8.2-a+dotprod
+                         KERNELS gemm/int4_kernels gemm/int8_kernels)
+  pestle_instruction_set(i8mm PARENT neon GNU -march=armv8.2-a+i8mm
+                         KERNELS gemm/int4_kernels gemm/int8_kernels)
 endif()
 
 # Compiles the remaining arguments for one set, as the library `objects`, and adds them to `target`.

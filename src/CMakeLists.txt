@@ -7,6 +7,7 @@ set(sources
   c/linear.cpp
   c/quantize.cpp
   c/runtime.cpp
+  c/transformer.cpp
   embedding/lookup.cpp
   embedding/row_spec.cpp
   embedding/rows.cpp
@@ -14,6 +15,7 @@ set(sources
   embedding/table_ids.cpp
   gemm/balance.cpp
   gemm/driver.cpp
+  gemm/groups.cpp
   gemm/input_rows.cpp
   gemm/layout.cpp
   gemm/linear.cpp
@@ -36,7 +38,10 @@ set(sources
   runtime/kernel_table.cpp
   runtime/memory.cpp
   runtime/parallel.cpp
-  runtime/thread_pool.cpp)
+  runtime/thread_pool.cpp
+  transformer/attention.cpp
+  transformer/operands.cpp
+  transformer/transformer.cpp)
 if(WIN32)
   list(APPEND sources runtime/os_windows.cpp)
 else()

@@ -32,7 +32,7 @@ struct LinearOptions {
 /// Computes the M x N matrix `y` from the M x K matrix `x`. Their types select the product:
 ///
 ///     x       weights            y
-///     float   any                float or 8-bit; int8 weights quantize each row of x on its own
+///     float   any                float or 8-bit; integer weights quantize each row of x on its own
 ///     8-bit   int8, no balance   float, 8-bit with FBGEMM's requantization, or raw int32 sums
 ///
 /// For 8-bit `x`, make the weights with `from_codes`. int32 output refuses a K whose sum could

@@ -154,7 +154,15 @@ PESTLE_EXPORT pestle_status pestle_matmul_int8(pestle_matrix a, pestle_matrix b,
 /* ---- Linear layers: y = activation(x * weight^T + bias + residual) ---- */
 
 typedef int32_t pestle_format;
-enum { PESTLE_FORMAT_FLOAT32, PESTLE_FORMAT_FLOAT16, PESTLE_FORMAT_BFLOAT16, PESTLE_FORMAT_INT8 };
+enum {
+    PESTLE_FORMAT_FLOAT32,
+    PESTLE_FORMAT_FLOAT16,
+    PESTLE_FORMAT_BFLOAT16,
+    PESTLE_FORMAT_INT8,
+    PESTLE_FORMAT_INT7,
+    PESTLE_FORMAT_INT4,
+    PESTLE_FORMAT_INT8_GROUPS
+};
 
 typedef int32_t pestle_activation;
 enum { PESTLE_NO_ACTIVATION, PESTLE_RELU, PESTLE_GELU, PESTLE_GELU_TANH, PESTLE_SILU };
@@ -168,6 +176,14 @@ typedef struct pestle_code_params {
     const float* shares;
     const float* common;
 } pestle_code_params;
+
+/* weight[n, k] = scales[n, k / size] * (codes[n, k] - zero_points[n, k / size]) */
+typedef struct pestle_group_params {
+    int bits;
+    int64_t size;
+    pestle_matrix scales;
+    pestle_matrix zero_points; /* If all zeros, each is in the middle of the codes. */
+} pestle_group_params;
 
 /* Any number of threads may run one layer at once. */
 typedef struct pestle_linear pestle_linear;
@@ -183,6 +199,16 @@ PESTLE_EXPORT pestle_status pestle_linear_from_codes(pestle_matrix codes, pestle
                                                      pestle_activation activation,
                                                      const pestle_executor* executor,
                                                      pestle_linear** layer);
+PESTLE_EXPORT pestle_status pestle_linear_create_int4(pestle_matrix weight, const float* bias,
+                                                      int64_t group_size, int has_zero_points,
+                                                      pestle_activation activation,
+                                                      const pestle_executor* executor,
+                                                      pestle_linear** layer);
+PESTLE_EXPORT pestle_status pestle_linear_from_groups(pestle_matrix codes,
+                                                      pestle_group_params groups, const float* bias,
+                                                      pestle_activation activation,
+                                                      const pestle_executor* executor,
+                                                      pestle_linear** layer);
 /* Accepts NULL. */
 PESTLE_EXPORT void pestle_linear_destroy(pestle_linear* layer);
 
@@ -204,6 +230,7 @@ typedef struct pestle_linear_info {
     int64_t inputs;
     pestle_format format;
     pestle_code_params params; /* These point into the layer. */
+    int64_t group_size;        /* 0 for a format without groups. */
 } pestle_linear_info;
 
 PESTLE_EXPORT pestle_status pestle_linear_describe(const pestle_linear* layer,
@@ -212,6 +239,61 @@ PESTLE_EXPORT pestle_status pestle_linear_describe(const pestle_linear* layer,
 PESTLE_EXPORT pestle_status pestle_linear_unpack(const pestle_linear* layer, pestle_matrix values);
 PESTLE_EXPORT pestle_status pestle_linear_dequantize(const pestle_linear* layer,
                                                      pestle_matrix weight);
+
+PESTLE_EXPORT pestle_status pestle_linear_unpack_groups(const pestle_linear* layer,
+                                                        pestle_matrix scales,
+                                                        pestle_matrix zero_points);
+
+/* ---- Transformers. Each layer brings its weights and its bias, but not its activation. ---- */
+
+typedef struct pestle_feed_forward_part {
+    const pestle_linear* up;
+    const pestle_linear* down;
+    pestle_activation activation;
+    const pestle_linear* gate; /* May be NULL. */
+} pestle_feed_forward_part;
+
+typedef struct pestle_attention {
+    const pestle_linear* query; /* Gives all three if the key and the value are NULL. */
+    const pestle_linear* output;
+    int64_t heads;
+    const pestle_linear* key;
+    const pestle_linear* value;
+    float scale; /* 0 means 1 / sqrt(the size of a head). */
+} pestle_attention;
+
+typedef int32_t pestle_norm_kind;
+enum { PESTLE_LAYER_NORM, PESTLE_RMS_NORM };
+
+typedef struct pestle_norm {
+    pestle_matrix weight; /* Each is one row, or all zeros. */
+    pestle_matrix bias;
+    float epsilon;
+    pestle_norm_kind kind;
+} pestle_norm;
+
+typedef struct pestle_block {
+    pestle_attention attention;
+    pestle_norm attention_norm;
+    pestle_feed_forward_part feed_forward;
+    pestle_norm feed_forward_norm;
+    int norm_first;
+} pestle_block;
+
+/* All zeros is one sequence with no mask. */
+typedef struct pestle_transformer_options {
+    pestle_indices offsets;
+    pestle_matrix mask;
+    int causal;
+} pestle_transformer_options;
+
+/* `options` may be NULL. */
+PESTLE_EXPORT pestle_status pestle_transformer(const pestle_block* blocks, int64_t count,
+                                               pestle_matrix x, pestle_matrix y,
+                                               const pestle_transformer_options* options,
+                                               const pestle_executor* executor);
+PESTLE_EXPORT pestle_status pestle_feed_forward(pestle_feed_forward_part part, pestle_matrix x,
+                                                pestle_matrix y, const pestle_executor* executor);
 
 /* ---- Rows of embedding tables ---- */
 

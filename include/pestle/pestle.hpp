@@ -9,4 +9,5 @@
 #include "pestle/quantize.hpp"
 #include "pestle/rows.hpp"
 #include "pestle/runtime.hpp"
+#include "pestle/transformer.hpp"
 #include "pestle/weights.hpp"

@@ -10,7 +10,8 @@ nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
   linear.cpp
   module.cpp
   quantize.cpp
-  torch_bridge.cpp)
+  torch_bridge.cpp
+  transformer.cpp)
 target_compile_options(nanobind-static PRIVATE -w)
 target_link_libraries(_native PRIVATE pestle)
 install(TARGETS _native LIBRARY DESTINATION pestle)

@@ -1,4 +1,4 @@
-// Packed weights and products. To Python, packed weights are a one-dimensional array of bytes.
+// Packing weights, and products.
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "array.hpp"
+#include "packed.hpp"
 #include "torch_bridge.hpp"
 
 namespace pestle::python {
@@ -21,21 +21,6 @@ Bytes as_bytes(const PackedWeights& weights) {
     return {const_cast<void*>(weights.data()), {weights.size()}, owner};
 }
 
-/// Packed weights and the array that keeps them alive.
-struct Packed {
-    explicit Packed(Array given) : bytes(std::move(given)), weights(view(bytes)) {}
-    explicit Packed(nb::handle object) : Packed(Array(object, "the packed weights")) {}
-
-    static PackedWeights view(Array& bytes) {
-        const Index size = bytes.axes() == 1 ? bytes.shape()[0] : 0;
-        return PackedWeights::view(bytes.elements<std::uint8_t>(size),
-                                   static_cast<std::size_t>(size));
-    }
-
-    Array bytes;
-    PackedWeights weights;
-};
-
 ConstMatrix two_axes(Array& array, const char* name) {
     if (array.axes() != 2)
         raise_value_error("{} has shape {}; expected [outputs, inputs]", name,
@@ -43,29 +28,41 @@ ConstMatrix two_axes(Array& array, const char* name) {
     return array.matrix();
 }
 
-Bytes pack(nb::handle weight, std::string_view format) {
+Bytes pack(nb::handle weight, std::string_view name, Index group_size, bool has_zero_points) {
+    const Format format = parse_format(name);
     Array array(weight, "weight");
     const ConstMatrix matrix = two_axes(array, "weight");
     return as_bytes(compute(size_of(matrix), [&] {
-        return PackedWeights(matrix, parse_format(format), array.executor());
+        if (format == Format::int4)
+            return PackedWeights(matrix, Grouping{group_size, has_zero_points}, array.executor());
+        return PackedWeights(matrix, format, array.executor());
     }));
 }
 
-Bytes pack_codes(nb::handle codes, nb::handle scales, nb::handle zero_points,
-                 nb::handle input_scales, nb::handle shares, nb::handle common) {
+/// The last three arguments are for the formats with groups.
+Bytes pack_codes(nb::handle codes, std::string_view name, nb::handle scales, nb::handle zero_points,
+                 nb::handle input_scales, nb::handle shares, nb::handle common,
+                 nb::handle group_scales, nb::handle group_zero_points, Index group_size) {
+    const Format format = parse_format(name);
     Array array(codes, "codes");
     const ConstMatrix matrix = two_axes(array, "codes");
     OptionalArray arrays[] = {{scales, "scales"},
                               {zero_points, "zero_points"},
                               {input_scales, "input_scales"},
                               {shares, "shares"},
-                              {common, "common"}};
+                              {common, "common"},
+                              {group_scales, "scales"},
+                              {group_zero_points, "zero_points"}};
     const CodeParams params{
         arrays[0].elements<float>(matrix.rows), arrays[1].elements<std::int32_t>(matrix.rows),
         arrays[2].elements<float>(matrix.cols), arrays[3].elements<float>(matrix.rows),
         arrays[4].elements<float>(matrix.cols)};
+    const GroupParams groups{format == Format::int4 ? 4 : 8, group_size, arrays[5].matrix(),
+                             arrays[6].matrix()};
     return as_bytes(compute(size_of(matrix), [&] {
-        return PackedWeights::from_codes(matrix, params, array.executor());
+        if (format >= Format::int4)
+            return PackedWeights::from_groups(matrix, groups, params, array.executor());
+        return PackedWeights::from_codes(matrix, params, array.executor(), format);
     }));
 }
 
@@ -102,6 +99,14 @@ nb::dict unpack(nb::handle bytes) {
     add("input_scales", params.input_scales, weights.inputs());
     add("shares", params.shares, weights.outputs());
     add("common", params.common, weights.inputs());
+    if (const auto [size, has_zero_points] = weights.grouping(); size != 0) {
+        const std::array shape{weights.outputs(), (weights.inputs() + size - 1) / size};
+        Array scales = packed.bytes.make(shape, weights.group_scale_type());
+        Array zero_points = packed.bytes.make(shape, DType::uint8);
+        weights.unpack_groups(scales.matrix(), zero_points.matrix());
+        parts["group_scales"] = scales.object();
+        if (has_zero_points) parts["group_zero_points"] = zero_points.object();
+    }
     return parts;
 }
 
@@ -215,7 +220,9 @@ nb::object matmul(nb::handle a, nb::handle b, nb::handle a_zero_point, nb::handl
 void bind_linear(nb::module_& module) {
     const auto any = nb::arg().none();
     module.def("pack", pack);
-    module.def("pack_codes", pack_codes, any, any, any, any, any, any);
+    module.def("pack_codes", pack_codes, any, any, any, any, any, any, any, any, any, any);
+    module.def("group_size",
+               [](nb::handle bytes) { return Packed(bytes).weights.grouping().size; });
     module.def("describe", describe);
     module.def("unpack", unpack);
     module.def("dequantize_weights", dequantize_weights);

@@ -177,6 +177,7 @@ void bind_torch(nb::module_& module) {
     const char* limit = std::getenv("PESTLE_NUM_THREADS");
     has_thread_limit = limit != nullptr && *limit != '\0';
     module.def("connect_torch", connect);
+    module.def("is_plain_tensor", is_plain_tensor, nb::arg().none());
     module.def("note_fork", [] { is_forked_child = true; });
 }
 

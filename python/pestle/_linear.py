@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from pestle import _native, _packed
 from pestle._arrays import Array, DType, dtype_number, floats, integers, scaling
+from pestle._imports import Groups, as_bytes, of_gguf, of_matmul_nbits
 
 
 def _per_output(values: NDArray[Any], name: str, outputs: int) -> NDArray[Any]:
@@ -20,7 +21,8 @@ def _per_output(values: NDArray[Any], name: str, outputs: int) -> NDArray[Any]:
 class Linear:
     """y = activation(x @ weight.T + bias + residual), with the weight packed once.
 
-    `weight` is [outputs, inputs]. `format` is "int8", "bfloat16", "float16" or "float32", and
+    `weight` is [outputs, inputs]. `format` is "int8", "int7", "int4", "bfloat16", "float16" or
+    "float32". For "int4", each `group_size` inputs have a scale, and if `zero_points` a zero point.
     `activation` is None, "relu", "gelu", "gelu_tanh" or "silu". The layer keeps no reference to its
     arguments, and any number of threads may call it at once.
     """
@@ -32,8 +34,10 @@ class Linear:
         *,
         format: str = "int8",
         activation: str | None = None,
+        group_size: int = 128,
+        zero_points: bool = False,
     ) -> None:
-        self._start(_native.pack(weight, format), bias, activation)
+        self._start(_native.pack(weight, format, group_size, zero_points), bias, activation)
 
     @classmethod
     def from_codes(
@@ -62,6 +66,67 @@ class Linear:
         is_sums = str(getattr(bias, "dtype", "")).endswith("int32")
         layer._start(_packed.from_parts(parts, "int8"), bias, activation, bias_is_sums=is_sums)
         return layer
+
+    @classmethod
+    def from_groups(
+        cls,
+        codes: Array,
+        scales: Array,
+        zero_points: Array | None = None,
+        bias: Array | None = None,
+        *,
+        bits: int = 4,
+        group_size: int = 128,
+        activation: str | None = None,
+    ) -> Linear:
+        """Return a layer whose weights are exactly scale * (code - zero point).
+
+        `codes` is [outputs, inputs], from 0 to 2**bits - 1, and `bits` is 4 or 8. `scales` and
+        `zero_points` are [outputs, groups]; by default each zero point is 2**(bits - 1).
+        """
+        if bits not in (4, 8):
+            raise ValueError(f"bits is {bits}; expected 4 or 8")
+        origins = None if zero_points is None else as_bytes(zero_points, "zero_points")
+        format, no_balance = "int4" if bits == 4 else "int8_groups", (None,) * 5
+        packed = _native.pack_codes(
+            as_bytes(codes, "codes"),
+            format,
+            *no_balance,
+            floats(scales, "scales"),
+            origins,
+            group_size,
+        )
+        layer = cls.__new__(cls)
+        layer._start(packed, bias, activation)
+        return layer
+
+    @classmethod
+    def from_matmul_nbits(
+        cls,
+        b: Array,
+        scales: Array,
+        zero_points: Array | None = None,
+        bias: Array | None = None,
+        *,
+        inputs: int,
+        bits: int = 4,
+        activation: str | None = None,
+    ) -> Linear:
+        """Return the layer of ONNX Runtime's MatMulNBits with these inputs. `inputs` is its K."""
+        return cls._from(of_matmul_nbits(b, scales, zero_points, inputs, bits), bias, activation)
+
+    @classmethod
+    def from_gguf(
+        cls, tensor: Any, bias: Array | None = None, *, activation: str | None = None
+    ) -> Linear:
+        """Return the layer of a Q4_0 or Q8_0 tensor from a `gguf.GGUFReader`."""
+        return cls._from(of_gguf(tensor), bias, activation)
+
+    @classmethod
+    def _from(cls, groups: Groups, bias: Array | None, activation: str | None) -> Linear:
+        return cls.from_groups(
+            *groups[:3], bias, bits=groups.bits, group_size=groups.size, activation=activation
+        )
 
     def _start(
         self,
@@ -138,7 +203,7 @@ class Linear:
     def __getstate__(self) -> dict[str, Any]:
         # NumPy has no bfloat16 of its own, and float32 holds it exactly.
         is_bfloat16 = self.format == "bfloat16"
-        parts = {"values": self.dequantize()} if is_bfloat16 else _native.unpack(self._packed)
+        parts = {"values": self.dequantize()} if is_bfloat16 else _packed.to_parts(self._packed)
         return {
             "format": self.format,
             "parts": parts,

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <iterator>
 #include <new>
 #include <stdexcept>
 #include <vector>
@@ -10,6 +11,8 @@
 #include "pestle/pestle.h"
 #include "pestle/pestle.hpp"
 #include "runtime/checks.hpp"
+
+struct pestle_linear : pestle::Linear {};
 
 namespace pestle::c {
 
@@ -65,8 +68,9 @@ std::vector<To> convert_all(const char* operation, const char* name, const From*
                             std::int64_t count, const Convert& convert) {
     Check(operation).that(count >= 0 && count <= INT32_MAX && (first != nullptr || count == 0),
                           name, " is NULL or has ", count, " elements; expected an array");
-    std::vector<To> all(static_cast<std::size_t>(count));
-    std::transform(first, first + count, all.begin(), convert);
+    std::vector<To> all;
+    all.reserve(static_cast<std::size_t>(count));
+    std::transform(first, first + count, std::back_inserter(all), convert);
     return all;
 }
 

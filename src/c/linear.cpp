@@ -3,8 +3,6 @@
 using namespace pestle;
 using namespace pestle::c;
 
-struct pestle_linear : Linear {};
-
 pestle_status pestle_matmul_int8(pestle_matrix a, pestle_matrix b, pestle_matrix c,
                                  const pestle_matmul_options* options,
                                  const pestle_executor* executor) {
@@ -40,6 +38,37 @@ pestle_status pestle_linear_from_codes(pestle_matrix codes, pestle_code_params p
     });
 }
 
+pestle_status pestle_linear_create_int4(pestle_matrix weight, const float* bias, int64_t group_size,
+                                        int has_zero_points, pestle_activation activation,
+                                        const pestle_executor* executor, pestle_linear** layer) {
+    return create("pestle_linear_create_int4", "layer", layer, [&] {
+        const PackedWeights weights(as_matrix(weight), Grouping{group_size, has_zero_points != 0},
+                                    HostExecutor(executor).get());
+        return Linear(weights, bias, as_enum<Activation>(activation));
+    });
+}
+
+pestle_status pestle_linear_from_groups(pestle_matrix codes, pestle_group_params groups,
+                                        const float* bias, pestle_activation activation,
+                                        const pestle_executor* executor, pestle_linear** layer) {
+    return create("pestle_linear_from_groups", "layer", layer, [&] {
+        const GroupParams params{groups.bits, groups.size, as_matrix(groups.scales),
+                                 as_matrix(groups.zero_points)};
+        return Linear(
+            PackedWeights::from_groups(as_matrix(codes), params, {}, HostExecutor(executor).get()),
+            bias, as_enum<Activation>(activation));
+    });
+}
+
+pestle_status pestle_linear_unpack_groups(const pestle_linear* layer, pestle_matrix scales,
+                                          pestle_matrix zero_points) {
+    return guard([&] {
+        required("pestle_linear_unpack_groups", "layer", layer)
+            .weights()
+            .unpack_groups(as_matrix(scales), as_matrix(zero_points));
+    });
+}
+
 void pestle_linear_destroy(pestle_linear* layer) {
     delete layer;
 }
@@ -69,7 +98,8 @@ pestle_status pestle_linear_describe(const pestle_linear* layer, pestle_linear_i
             weights.outputs(),
             weights.inputs(),
             static_cast<pestle_format>(weights.format()),
-            {params.scales, params.zero_points, params.input_scales, params.shares, params.common}};
+            {params.scales, params.zero_points, params.input_scales, params.shares, params.common},
+            weights.grouping().size};
     });
 }
 

@@ -287,44 +287,78 @@ bool pool(const Lookup& lookup, Pooling pooling, const Index* offsets,
     return choose_kernel<Codec>(lookup.plan.width, pooling)(lookup, pooling, offsets, out);
 }
 
-template <class Codec>
-bool read(const Lookup& given, Index position, const RowsOfFloats<std::byte>& out) {
+/// The vectors that a plain lookup decodes in one turn of its loop.
+constexpr int kReadVectors = kMostVectors / 2;
+
+/// A row ends with `kVectors` vectors, of which the last overlaps the one before.
+template <class Codec, int kVectors, class Count>
+bool read_rows(const Lookup& given, Index position, const RowsOfFloats<std::byte>& out) {
     constexpr Index kStep = kLanes * Codec::kBits / 8;
-    constexpr int kVectors = 4;
     const Lookup lookup = given;
     const Codec codec(lookup.plan);
     const Index width = lookup.plan.width;
+    const Index turns = (ceil_div(width, kLanes) - kVectors) / kReadVectors;
+    const Index last = greater(round_up(width, ceil_div(8, Codec::kBits)) - kLanes, 0);
+    const Index last_codes = lookup.plan.codes + last * Codec::kBits / 8;
+    Count count{};
+    if constexpr (std::is_same_v<Count, Index>) count = width;
+
     std::byte* target = out.first;
     const Index stride = out.stride;
     for (Index i = position - lookup.first, end = i + out.count; i < end; ++i, target += stride) {
-        const Index id = lookup.ids != nullptr ? element<Index>(lookup.ids, i) : i;
+        Index id = i;
+        auto later = reinterpret_cast<std::uintptr_t>(target);
+        if (lookup.ids != nullptr) [[likely]] {
+            id = element<Index>(lookup.ids, i);
+            later = address_of_row(lookup, i + lookup.ahead);
+            prefetch(later, lookup.plan.bytes - 1);
+        }
         if (!is_below(id, lookup.rows)) [[unlikely]] {
-            if (id >= 0 || id < lookup.lowest_id) return false;
-            std::memset(target, 0, static_cast<std::size_t>(4 * width));
+            if (id >= 0 || id < given.lowest_id) return false;
+            for_each_vector(0, width, [&](Index column, auto lanes) PESTLE_INLINE_LAMBDA {
+                store_floats(target, column, splat(0.0F), lanes);
+            });
             continue;
         }
         const std::byte* row = lookup.table + id * lookup.stride;
-        std::uintptr_t later = lookup.ids != nullptr ? address_of_row(lookup, i + lookup.ahead)
-                                                     : reinterpret_cast<std::uintptr_t>(row) + 2048;
-        prefetch(later, lookup.plan.bytes - 1);
         const RowReader<Codec> reader(codec, row + lookup.plan.scaling);
         const std::byte* codes = row + lookup.plan.codes;
-        const auto decode = [&](Index column, auto count) PESTLE_INLINE_LAMBDA {
-            store_floats(target, column, codec.settle(reader(codes, count)), count);
-            codes += kStep;
+        std::byte* floats = target;
+        const auto decode = [&]<int kCount>(std::integral_constant<int, kCount>,
+                                            Index prefetched) PESTLE_INLINE_LAMBDA {
+            for (Index at = 0; at < prefetched; at += kCacheLine) prefetch(later, at);
+            unroll<kCount>([&](Index v) PESTLE_INLINE_LAMBDA {
+                store_floats(floats, v * kLanes, codec.settle(reader(codes + v * kStep, Whole{})),
+                             Whole{});
+            });
+            codes += kCount * kStep;
+            later += kCount * kStep;
+            floats += kCount * kVectorBytes;
         };
-        Index column = 0;
-        for (; column + Index{kVectors} * kLanes <= width;
-             column += Index{kVectors} * kLanes, later += kVectors * kStep) {
-            unroll<ceil_div(kVectors * kStep, kCacheLine)>(
-                [&](Index line) PESTLE_INLINE_LAMBDA { prefetch(later, line * kCacheLine); });
-            unroll<kVectors>([&](Index v)
-                                 PESTLE_INLINE_LAMBDA { decode(column + v * kLanes, Whole{}); });
+        for (Index turn = 0; turn < turns; ++turn)
+            decode(std::integral_constant<int, kReadVectors>{}, kReadVectors * kStep);
+        decode(std::integral_constant<int, kVectors - 1>{},
+               kVectors * kStep + (kIsScaled<Codec> ? 1 : 0));
+        const F32 values = codec.settle(reader(row + last_codes, count));
+        if ((Codec::kBits >= 8 && std::is_same_v<Count, Whole>) || last + kLanes <= width)
+            [[likely]] {
+            store_floats(target, last, values, Whole{});
+        } else {
+            store_floats(target, last, values, width - last);
         }
-        prefetch(later, column < width || kIsScaled<Codec> ? 0 : -1);
-        for_each_vector(column, width, decode);
     }
     return true;
+}
+
+template <class Codec, int kVectors = kReadVectors>
+bool read(const Lookup& lookup, Index position, const RowsOfFloats<std::byte>& out) {
+    if constexpr (kVectors > 1) {
+        if (ceil_div(lookup.plan.width, kLanes) % kReadVectors != kVectors % kReadVectors)
+            return read<Codec, kVectors - 1>(lookup, position, out);
+    } else if (lookup.plan.width < kLanes) {
+        return read_rows<Codec, 1, Index>(lookup, position, out);
+    }
+    return read_rows<Codec, kVectors, Whole>(lookup, position, out);
 }
 
 template <class Codec>

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <limits>
 
+#include "gemm/groups.hpp"
 #include "gemm/packing.hpp"
 #include "quantize/copy.hpp"
 #include "runtime/memory.hpp"
@@ -174,6 +175,9 @@ Balance choose_balance(const KernelTable& table, const ConstMatrix& weight, Exec
 void quantize_weights(const KernelTable& table, const ConstMatrix& weight, Layout& packed,
                       Executor* executor) {
     const Index inputs = weight.cols;
+    const bool is_grouped = has_groups(packed.format);
+    // What an output's peak becomes. For groups it leaves their scales well within float16.
+    const float top = is_grouped ? 1024 : packed.format == Format::int7 ? 63 : 127;
     const auto* shares = packed.array<float>(packed.shares_offset);
     const auto* common = packed.array<float>(packed.common_offset);
     std::vector<float> stretch;
@@ -184,29 +188,32 @@ void quantize_weights(const KernelTable& table, const ConstMatrix& weight, Layou
     const Team team = team_for(weight, executor);
     Arrangement each;
     const Index reader_offset = each.add(RowReader::bytes(weight));
-    const Index codes_offset = each.add(kGroupColumns * inputs);
+    const Index codes_offset = each.add(kGroupColumns * inputs * (is_grouped ? 4 : 1));
     const Scratch memory(team.size() * each.size());
     team.for_each(ceil_div(weight.rows, kGroupColumns), [&](Index group, int worker) {
         const Index first = group * kGroupColumns;
         RowReader reader(table, weight, first,
                          memory.as<float>(worker * each.size() + reader_offset));
-        const Matrix codes(memory.as<std::int8_t>(worker * each.size() + codes_offset),
-                           reader.size(), inputs);
+        const Matrix rows(memory.as(worker * each.size() + codes_offset),
+                          is_grouped ? DType::float32 : DType::int8, reader.size(), inputs);
+        const auto row_bytes = static_cast<std::size_t>(inputs * size_of(rows.dtype));
         for (Index row = 0; row < reader.size(); ++row) {
             const bool shared = shares != nullptr && shares[first + row] != 0;
             const float peak = reader.balance(row, shared ? common : nullptr,
                                               stretch.empty() ? nullptr : stretch.data());
             float& scale = *packed.array<float>(packed.scales_offset, first + row);
-            if (std::isfinite(peak)) {
-                scale = peak > 0 ? std::max(peak / 127, FLT_MIN) : 1;
-                table.quantize.quantize({reader.balanced(), codes.at(row, 0), inputs, inputs,
-                                         &scale, nullptr, DType::int8});
-            } else {
+            scale = peak > 0 ? std::max(peak / top, FLT_MIN) : 1;
+            if (!std::isfinite(peak)) {
                 scale = std::numeric_limits<float>::quiet_NaN();
-                std::memset(codes.at(row, 0), 0, static_cast<std::size_t>(inputs));
+                std::memset(rows.at(row, 0), 0, row_bytes);
+            } else if (is_grouped) {
+                std::memcpy(rows.at(row, 0), reader.balanced(), row_bytes);
+            } else {
+                table.quantize.quantize({reader.balanced(), rows.at(row, 0), inputs, inputs, &scale,
+                                         nullptr, DType::int8});
             }
         }
-        pack_outputs(table, packed, first, codes);
+        (is_grouped ? fit_groups : pack_outputs)(table, packed, first, rows);
     });
 }
 

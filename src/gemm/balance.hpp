@@ -1,4 +1,4 @@
-// Quantizing float weights to int8.
+// Quantizing float weights.
 //
 // One scale for each output is too coarse for two things that trained weights often have: a vector
 // common to all outputs, and inputs whose weights are much smaller than the others' (and whose

@@ -1,7 +1,10 @@
 #include "gemm/driver.hpp"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
+#include <cstring>
+#include <numeric>
 
 #include "runtime/memory.hpp"
 
@@ -36,14 +39,16 @@ double estimate_ns(const KernelTable& table, const Layout& weights, Index rows) 
     constexpr double kBytesPerNs = 150;
     constexpr double kNsPerElement = 0.05;
     const Product& product = table.gemm.products[static_cast<int>(weights.format)];
-    const auto units = static_cast<double>(weights.padded_outputs * weights.steps);
+    const auto units = static_cast<double>(weights.padded_outputs * weights.steps *
+                                           (has_groups(weights.format) ? 2 : 1));
     const double per_row = units / (kProductsPerNs * product.lanes) +
                            kNsPerElement * static_cast<double>(weights.inputs + weights.outputs);
     return static_cast<double>(rows) * per_row + static_cast<double>(weights.size) / kBytesPerNs;
 }
 
-GemmPlan::GemmPlan(const Gemm& gemm, int workers, double serial_ns)
-    : row_blocks_(count_row_blocks(gemm, workers)),
+GemmPlan::GemmPlan(const Gemm& gemm, int workers, double serial_ns, Index parts)
+    : parts_(parts),
+      row_blocks_(count_row_blocks(gemm, workers)),
       block_rows_(ceil_div(gemm.y.rows, row_blocks_)),
       strip_columns_(StripRunner::strip_columns(gemm.product(), block_rows_)),
       strips_(ceil_div(gemm.y.cols, strip_columns_)),
@@ -56,7 +61,12 @@ GemmPlan::GemmPlan(const Gemm& gemm, int workers, double serial_ns)
         const Index worthwhile = std::clamp<Index>(
             static_cast<Index>(serial_ns / kLeastTaskNs) / workers, 1, kTasksPerWorker);
         const Index wanted = workers * (keeps_all_blocks_ ? worthwhile : 1);
-        column_ranges_ = lesser(strips_, ceil_div(wanted, row_blocks_));
+        column_ranges_ = ceil_div(wanted, row_blocks_ * parts);
+        // A few tasks have to divide evenly among the workers.
+        if (row_blocks_ * parts < Index{4} * workers && parts > 1)
+            column_ranges_ =
+                round_up(column_ranges_, workers / std::gcd(row_blocks_ * parts, workers));
+        column_ranges_ = lesser(strips_, column_ranges_);
     }
     if (gemm.weights.blocks > 1 && !StripRunner::carries_in_output(gemm)) {
         column_ranges_ = greater(column_ranges_, ceil_div(gemm.y.cols, kMostCarriedColumns));
@@ -69,7 +79,8 @@ GemmPlan::GemmPlan(const Gemm& gemm, int workers, double serial_ns)
     worker_bytes_ = memory.size();
 }
 
-bool GemmPlan::work(const Gemm& gemm, Claims& claims, std::byte* memory) const {
+bool GemmPlan::work(const Gemm* parts, Claims& claims, std::byte* memory) const {
+    const Gemm& gemm = parts[0];
     StripRunner runner(gemm, memory + runner_offset_, block_rows_, strip_columns_, carry_columns_);
     for (Index slot = 0; slot < staging_offset_; slot += input_.block_bytes())
         input_.start(gemm, memory + slot);
@@ -86,15 +97,22 @@ bool GemmPlan::work(const Gemm& gemm, Claims& claims, std::byte* memory) const {
             begin = strips_ * range / column_ranges_ * strip_columns_;
             end = lesser(end, strips_ * (range + 1) / column_ranges_ * strip_columns_);
         }
+        Index part = 0;
+        if (parts_ > 1) {
+            part = row_block % parts_;
+            row_block /= parts_;
+            runner.turn_to(parts[part]);
+        }
+        const bool keeps = gemm.norm != nullptr && !gemm.norm->kept.empty() && part + begin == 0;
         const Index row = row_block * (block_rows_ - 1) + lesser(row_block, full_blocks);
         const Index rows = row_block < full_blocks ? block_rows_ : block_rows_ - 1;
         for (Index number = 0; number < gemm.weights.blocks; ++number) {
             const Layout::Block block = gemm.weights.block(number);
             std::byte* slot = memory + (keeps_all_blocks_ ? number * input_.block_bytes() : 0);
             const InputRows& input =
-                row == prepared_row
+                row == prepared_row && !keeps
                     ? *reinterpret_cast<const InputRows*>(slot)
-                    : input_.prepare(gemm, row, rows, block, slot, memory + staging_offset_);
+                    : input_.prepare(gemm, row, rows, block, keeps, slot, memory + staging_offset_);
             runner.run(input, row, rows, block, begin, end);
         }
         if (keeps_all_blocks_) prepared_row = row;
@@ -102,20 +120,52 @@ bool GemmPlan::work(const Gemm& gemm, Claims& claims, std::byte* memory) const {
     return !runner.met_nan();
 }
 
-bool multiply(const Gemm& gemm, Executor* executor) {
-    const double serial_ns = estimate_ns(gemm.table, gemm.weights, gemm.y.rows);
+namespace {
+
+/// `parts` is copied to the workers, and so is whatever it holds by value.
+template <class Parts>
+bool multiply_parts(const Parts& parts, Executor* executor) {
+    const Gemm& gemm = parts[0];
+    const double serial_ns =
+        estimate_ns(gemm.table, gemm.weights, gemm.y.rows) * static_cast<double>(parts.size());
     const Team team(executor, serial_ns);
-    const GemmPlan plan(gemm, team.size(), serial_ns);
+    const GemmPlan plan(gemm, team.size(), serial_ns, std::ssize(parts));
     const Scratch memory(team.size() * plan.worker_bytes());
     if (team.size() == 1) {
         Claims all(plan.tasks());
-        return plan.work(gemm, all, memory.as());
+        return plan.work(parts.data(), all, memory.as());
     }
     std::atomic<bool> met_nan = false;
-    team.run(plan.tasks(), [gemm, plan, first = memory.as(), &met_nan](Claims& claims) {
-        if (!plan.work(gemm, claims, first + claims.worker() * plan.worker_bytes())) met_nan = true;
+    team.run(plan.tasks(), [parts, plan, first = memory.as(), &met_nan](Claims& claims) {
+        if (!plan.work(parts.data(), claims, first + claims.worker() * plan.worker_bytes()))
+            met_nan = true;
     });
     return !met_nan;
+}
+
+bool prepare_alike(const Layout& a, const Layout& b) {
+    const auto have_same = [&](Index offset) {
+        return offset == 0 || std::memcmp(a.array(offset), b.array(offset),
+                                          static_cast<std::size_t>(4 * a.inputs)) == 0;
+    };
+    return a == b && have_same(a.input_scales_offset) && have_same(a.common_offset);
+}
+
+}  // namespace
+
+bool multiply(const Gemm& gemm, Executor* executor) {
+    return multiply_parts(std::array{gemm}, executor);
+}
+
+void multiply(std::span<const Gemm> parts, Executor* executor) {
+    const auto is_alike = [&](const Gemm& part) {
+        return prepare_alike(parts[0].weights, part.weights);
+    };
+    if (std::ranges::all_of(parts.subspan(1), is_alike)) {
+        multiply_parts(parts, executor);
+    } else {
+        for (const Gemm& part : parts) multiply(part, executor);
+    }
 }
 
 }  // namespace pestle

@@ -5,6 +5,8 @@
 // Tasks share nothing, so there is no barrier, and no sum depends on how they are dealt out.
 #pragma once
 
+#include <span>
+
 #include "gemm/gemm.hpp"
 #include "gemm/input_rows.hpp"
 #include "gemm/strip_runner.hpp"
@@ -18,15 +20,16 @@ double estimate_ns(const KernelTable& table, const Layout& weights, Index rows);
 /// How a product is cut up. It also serves any other with the same shapes, types and strides.
 class GemmPlan {
 public:
-    explicit GemmPlan(const Gemm& gemm, int workers = 1, double serial_ns = 0);
+    explicit GemmPlan(const Gemm& gemm, int workers = 1, double serial_ns = 0, Index parts = 1);
 
-    [[nodiscard]] Index tasks() const { return row_blocks_ * column_ranges_; }
+    [[nodiscard]] Index tasks() const { return row_blocks_ * parts_ * column_ranges_; }
     [[nodiscard]] Index worker_bytes() const { return worker_bytes_; }
 
     /// Runs the tasks of one worker. Returns false if a NaN met 8-bit output.
-    bool work(const Gemm& gemm, Claims& claims, std::byte* memory) const;
+    bool work(const Gemm* parts, Claims& claims, std::byte* memory) const;
 
 private:
+    Index parts_;
     Index row_blocks_;
     Index block_rows_;  ///< The first blocks have this many, and the others one fewer.
     Index strip_columns_;
@@ -42,5 +45,9 @@ private:
 
 /// Returns false if a NaN met 8-bit output.
 bool multiply(const Gemm& gemm, Executor* executor);
+
+/// Products of one input, with float outputs of one type and stride. If their weights have the same
+/// shape and balance they run as one, and each row is prepared only once.
+void multiply(std::span<const Gemm> parts, Executor* executor);
 
 }  // namespace pestle

@@ -216,9 +216,9 @@ struct Params {
     std::int32_t zero_points[kLanes];
 };
 
-PESTLE_INLINE Params choose_params(const Spans& spans) {
+PESTLE_INLINE Params choose_params(const Spans& spans, float top_code) {
     const F32 below = load_f32(spans.below);
-    const F32 step = below * splat(1.0F / 255) + load_f32(spans.above) * splat(1.0F / 255);
+    const F32 step = below * splat(1 / top_code) + load_f32(spans.above) * splat(1 / top_code);
     // The least normal float keeps the inverse finite. `step * 0` is 0 for a row of zeros, whose
     // products then stay clear of slow subnormals, and NaN for a row that is not finite.
     const F32 scale = max(step, splat(FLT_MIN));
@@ -269,7 +269,7 @@ PESTLE_INLINE bool quantize_rows_as(const FloatRows job) {
             any_outliers |= terms[i].outliers > 0;
         }
 
-        const Params params = choose_params(spans);
+        const Params params = choose_params(spans, job.top_code);
         for (Index i = 0; i < rows; ++i) {
             const Row<kScaled> row = row_at(first + i);
             const F32 inverse = splat(params.inverses[i]);

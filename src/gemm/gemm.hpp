@@ -7,6 +7,12 @@
 
 namespace pestle {
 
+/// A norm that the rows of a dense float32 input pass through on their way to the tiles.
+struct InputNorm {
+    NormTerms terms;
+    Matrix kept;  ///< If not empty, dense float32 rows that receive the normalized ones.
+};
+
 /// Checked arguments with the meaning that `linear` gives them. `y` is not empty.
 struct Gemm {
     const KernelTable& table;
@@ -18,6 +24,7 @@ struct Gemm {
     Index largest_sum = INT64_MAX;
     /// Replaces `options.input.zero_point`, for int32 output.
     const std::int32_t* row_zero_points = nullptr;
+    const InputNorm* norm = nullptr;
 
     [[nodiscard]] bool sums_fit() const { return largest_sum <= INT32_MAX; }
     [[nodiscard]] const Product& product() const {

@@ -52,18 +52,18 @@ InputPlan::InputPlan(const Gemm& gemm, Index rows) : rows_(rows) {
     const Layout& weights = gemm.weights;
     const DType row_dtype = gemm.product().row_dtype;
     const DType staged = staged_dtype(gemm);
-    const bool is_int8 = weights.format == Format::int8;
-    const bool is_dynamic = is_int8 && is_float(staged);
+    const bool is_coded = has_codes(weights.format);
+    const bool is_dynamic = is_coded && is_float(staged);
     const bool is_dense = has_dense_rows(gemm.x, staged);
-    recodes_ = is_int8 && (row_dtype != DType::uint8 || weights.zero_points_offset != 0);
-    in_place_ = is_dense && staged == row_dtype && !recodes_ &&
+    recodes_ = is_coded && (row_dtype != DType::uint8 || weights.zero_points_offset != 0);
+    in_place_ = gemm.norm == nullptr && is_dense && staged == row_dtype && !recodes_ &&
                 weights.steps * weights.depth == weights.inputs;
     // An odd number of cache lines spreads the rows of a tile over the sets of a cache.
     stride_ = row_bytes(gemm) | kCacheLine;
 
     Arrangement block;
     block.add<InputRows>(1);
-    terms_offset_ = block.add<RowTerms>(is_int8 ? rows : 0);
+    terms_offset_ = block.add<RowTerms>(is_coded ? rows : 0);
     outliers_offset_ = block.add<Outlier>(is_dynamic ? rows * kMaxOutliers : 0);
     rows_offset_ = block.add(in_place_ ? 0 : rows * stride_);
     block_bytes_ = block.size();
@@ -73,7 +73,23 @@ InputPlan::InputPlan(const Gemm& gemm, Index rows) : rows_(rows) {
     const Index elements = lesser(rows, kStagedRows) * weights.block_steps * weights.depth;
     staging.add(is_dense ? 0 : elements * size_of(staged));
     staged_codes_offset_ = staging.add(is_dynamic && recodes_ ? elements : 0);
+    normalized_offset_ =
+        staging.add<float>(gemm.norm != nullptr ? lesser(rows, kStagedRows) * weights.inputs : 0);
     staging_bytes_ = staging.size();
+}
+
+ConstMatrix InputPlan::normalize(const Gemm& gemm, Index row, Index rows, bool keeps,
+                                 std::byte* staging) const {
+    const ConstMatrix given = gemm.x.block(row, 0, rows, gemm.x.cols);
+    if (gemm.norm == nullptr) return given;
+    const Matrix target =
+        keeps ? gemm.norm->kept.block(row, 0, rows, given.cols)
+              : Matrix(staging + normalized_offset_, DType::float32, rows, given.cols);
+    for (Index i = 0; i < rows; ++i) {
+        gemm.table.gemm.normalize(gemm.norm->terms, reinterpret_cast<const float*>(given.at(i, 0)),
+                                  given.cols, reinterpret_cast<float*>(target.at(i, 0)));
+    }
+    return target;
 }
 
 void InputPlan::convert_floats(const Gemm& gemm, const Part& part) const {
@@ -99,11 +115,11 @@ bool InputPlan::quantize_floats(const Gemm& gemm, const Part& part) const {
         {x.at(0, 0), 4 * x.row_stride, x.rows, x.cols,
          weights.array<float>(weights.input_scales_offset, part.block.first),
          weights.array<float>(weights.common_offset, part.block.first), codes, stride, part.terms,
-         part.outliers});
+         part.outliers, weights.format == Format::int7 ? 127.0F : 255.0F});
     if (recodes_) {
         gemm.product().pack_rows({codes, stride, x.rows, x.cols, false,
-                                  weights.zero_points_offset != 0, part.target, stride_,
-                                  part.terms});
+                                  weights.zero_points_offset != 0, part.target, stride_, part.terms,
+                                  weights.group_size});
     }
     return has_outliers;
 }
@@ -121,7 +137,7 @@ void InputPlan::start(const Gemm& gemm, std::byte* memory) const {
 }
 
 const InputRows& InputPlan::prepare(const Gemm& gemm, Index row, Index rows,
-                                    const Layout::Block& block, std::byte* memory,
+                                    const Layout::Block& block, bool keeps, std::byte* memory,
                                     std::byte* staging) const {
     const ConstMatrix& x = gemm.x;
     auto* terms = reinterpret_cast<RowTerms*>(memory + terms_offset_);
@@ -137,14 +153,16 @@ const InputRows& InputPlan::prepare(const Gemm& gemm, Index row, Index rows,
 
     const Index at_once = staging_bytes_ > 0 ? kStagedRows : rows;
     for (Index i = 0; i < rows; i += at_once) {
-        const bool is_int8 = gemm.weights.format == Format::int8;
-        const Part part{x.block(row + i, block.first, lesser(at_once, rows - i), block.count),
+        const bool is_coded = has_codes(gemm.weights.format);
+        const ConstMatrix whole =
+            normalize(gemm, row + i, lesser(at_once, rows - i), keeps, staging);
+        const Part part{whole.block(0, block.first, whole.rows, block.count),
                         block,
                         memory + rows_offset_ + i * stride_,
-                        is_int8 ? terms + i : nullptr,
-                        is_int8 && is_float(x.dtype) ? outliers + i * kMaxOutliers : nullptr,
+                        is_coded ? terms + i : nullptr,
+                        is_coded && is_float(x.dtype) ? outliers + i * kMaxOutliers : nullptr,
                         staging};
-        if (!is_int8) {
+        if (!is_coded) {
             convert_floats(gemm, part);
         } else if (is_code(x.dtype)) {
             recode(gemm, part);

@@ -9,7 +9,7 @@ namespace pestle {
 struct InputRows {
     const std::byte* first;
     Index stride;
-    const RowTerms* terms;    ///< For int8 weights.
+    const RowTerms* terms;    ///< For integer weights.
     const Outlier* outliers;  ///< Null if no row has any.
 };
 
@@ -17,7 +17,7 @@ class InputPlan {
 public:
     /// The bytes that tiles read of one row in one block of K.
     static Index row_bytes(const Gemm& gemm) {
-        return gemm.weights.block_steps * gemm.product().row_step_bytes;
+        return round_up(gemm.weights.block_steps * gemm.product().row_step_bytes, kCacheLine);
     }
 
     /// For blocks of up to `rows` rows.
@@ -30,13 +30,16 @@ public:
     /// Readies the memory of one block for any number of calls of `prepare`.
     void start(const Gemm& gemm, std::byte* memory) const;
 
-    /// Prepares `rows` rows from `row` on. The result lives in `memory`, at its start.
+    /// Prepares `rows` rows from `row` on. The result lives in `memory`, at its start. Of all the
+    /// tasks with these rows, one `keeps` them if they are normalized.
     const InputRows& prepare(const Gemm& gemm, Index row, Index rows, const Layout::Block& block,
-                             std::byte* memory, std::byte* staging) const;
+                             bool keeps, std::byte* memory, std::byte* staging) const;
 
 private:
     struct Part;
 
+    [[nodiscard]] ConstMatrix normalize(const Gemm& gemm, Index row, Index rows, bool keeps,
+                                        std::byte* staging) const;
     void convert_floats(const Gemm& gemm, const Part& part) const;
     [[nodiscard]] bool quantize_floats(const Gemm& gemm, const Part& part) const;
     void recode(const Gemm& gemm, const Part& part) const;
@@ -50,6 +53,7 @@ private:
     Index rows_offset_;
     Index block_bytes_;
     Index staged_codes_offset_ = 0;
+    Index normalized_offset_ = 0;
     Index staging_bytes_ = 0;
 };
 

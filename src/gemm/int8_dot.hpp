@@ -60,7 +60,7 @@ struct Int8Dot : Int8DotBase {
     /// Takes steps and rows in pairs, with the sums held meanwhile as 2 x 2 matrices.
     template <int kHeight, int kWidth>
     PESTLE_INLINE static Index lead(const Strip& strip, const std::byte* a,
-                                    I32 (&sums)[kHeight][kWidth]) {
+                                    std::uintptr_t& /*ahead*/, I32 (&sums)[kHeight][kWidth]) {
         constexpr int kPairs = kHeight / 2;
         if constexpr (kPairs < 2) {
             return 0;
@@ -135,6 +135,53 @@ struct Int8Dot : Int8DotBase {
         const Input split{abs_s8(codes), sign_s8(codes)};
         store_zipped(target, split.magnitudes, split.signs);
         offset = dot_small_u8s8(offset, split.magnitudes & split.signs, splat(kByteOnes));
+    }
+};
+
+#define PESTLE_HAS_INT7_DOT 1
+
+/// Seven bits on each side need no sign trick, and let two steps share 16-bit sums.
+struct Int7Dot : Int8DotBase {
+    static constexpr int kRows = 4;
+    static constexpr int kTallest = kRows;
+    static constexpr DType kRowDType = DType::uint8;
+    static constexpr int kRowStepBytes = 4;
+
+    PESTLE_INLINE static I32 input(const std::byte* address, int /*phase*/) {
+        return broadcast<std::int32_t>(address);
+    }
+    PESTLE_INLINE static I32 accumulate(I32 sum, I32 input, I32 weights) {
+        return dot_small_u8s8(sum, input, weights);
+    }
+
+    template <int kHeight, int kWidth>
+    PESTLE_INLINE static Index lead(const Strip& strip, const std::byte* a, std::uintptr_t& ahead,
+                                    I32 (&sums)[kHeight][kWidth]) {
+        const Index steps = strip.steps / 2 * 2;
+        const Index a_stride = strip.a_stride;
+        const Index step_stride = strip.step_stride;
+        const auto ahead_step = static_cast<std::uintptr_t>(2 * strip.ahead_step);
+        for (const std::byte *b = strip.b, *end = b + steps * step_stride; b != end;
+             b += 2 * step_stride, a += 8, ahead += ahead_step) {
+            prefetch_lines<kWidth * kLanes / 8>(ahead, ahead_step);
+            if constexpr (kLanes < 16 && kWidth * kLanes == kGroupColumns) {
+                prefetch(b, 2048);
+                prefetch(b + step_stride, 2048);
+            }
+            unroll<kHeight>([&](Index i) PESTLE_INLINE_LAMBDA {
+                const I32 first = input(a + i * a_stride, 0);
+                const I32 second = input(a + i * a_stride + 4, 0);
+                unroll<kWidth>([&](Index j) PESTLE_INLINE_LAMBDA {
+                    const I32 pairs =
+                        add_pair_products(splat(0), first, load_i32(b + j * kVectorBytes));
+                    sums[i][j] =
+                        pinned(sums[i][j] +
+                               join_pairs(add_pair_products(
+                                   pairs, second, load_i32(b + step_stride + j * kVectorBytes))));
+                });
+            });
+        }
+        return steps;
     }
 };
 

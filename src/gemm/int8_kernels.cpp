@@ -1,4 +1,4 @@
-// Tiles for int8 weights. Compiled once for each instruction set.
+// Tiles for int8 and int7 weights. Compiled once for each instruction set.
 //
 // With za and zb as the zero points,
 //     sum((a - za) * (b - zb)) = sum(a * b) - za * sum(b) - zb * sum(a - za).
@@ -165,6 +165,12 @@ void install_int8_kernels(KernelTable& table) {
     Product& product = table.gemm.products[static_cast<int>(Format::int8)];
     install_product<Int8Dot, ScaledEnds, SumEnds, RequantizedEnds>(product);
     product.pack_rows = pack_rows;
+    Product& seven_bits = table.gemm.products[static_cast<int>(Format::int7)];
+#ifdef PESTLE_HAS_INT7_DOT
+    install_product<Int7Dot, ScaledEnds>(seven_bits);
+#else
+    seven_bits = product;
+#endif
 }
 
 }  // namespace pestle::PESTLE_ISA

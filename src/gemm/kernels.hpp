@@ -2,8 +2,8 @@
 //
 // Weights lie in panels of kPanelColumns output columns; the last one has only as many groups of
 // kGroupColumns as it needs. A panel is a sequence of steps along K, and a step holds one unit for
-// each column: four int8, two bfloat16, one float16 or one float32. A tile thus reads memory in
-// one rising stream, which caches fetch much better than several short ones.
+// each column: eight int4, four int8, two bfloat16, one float16 or one float32. A tile thus reads
+// memory in one rising stream, which caches fetch much better than several short ones.
 #pragma once
 
 #include <cstddef>
@@ -15,7 +15,7 @@
 
 namespace pestle {
 
-inline constexpr int kFormats = static_cast<int>(Format::int8) + 1;
+inline constexpr int kFormats = static_cast<int>(Format::int8_groups) + 1;
 inline constexpr int kActivations = static_cast<int>(Activation::silu) + 1;
 
 inline constexpr int kPanelColumns = 64;
@@ -24,6 +24,14 @@ inline constexpr int kMaxTileRows = 10;
 inline constexpr int kMaxTileVectors = 8;
 
 inline constexpr int kMaxOutliers = 32;
+inline constexpr int kLargestGroup = 256;
+
+PESTLE_INLINE constexpr bool has_codes(Format format) {
+    return format >= Format::int8;
+}
+PESTLE_INLINE constexpr bool has_groups(Format format) {
+    return format >= Format::int4;
+}
 
 /// What an 8-bit row contributes besides its codes, over one block of K.
 struct RowTerms {
@@ -45,8 +53,22 @@ struct Outlier {
 /// end of a group.
 struct ColumnTerms {
     const float* scales;
-    const std::int32_t* negated_sums;
+    const std::int32_t*
+        negated_sums;  ///< With groups, the bits of floats that include their scales.
     const std::int32_t* zero_points;  ///< Null for zeros.
+};
+
+/// The groups of a strip. Their codes are unsigned nibbles: a unit has four inputs in the low
+/// halves of its bytes, and the next four in the high halves. A group of 8-bit codes is two such
+/// planes, first of the codes' low nibbles and then of their high ones.
+struct GroupTerms {
+    const std::byte* scales;
+    const std::byte* zero_points;  ///< Null if each is in the middle of the codes.
+    Index stride;                  ///< Of both, from one group to the next.
+    Index size;
+    int planes;
+    bool has_half_scales;
+    float* totals;  ///< Room for a tile.
 };
 
 /// Values to add to a strip. They are readable up to a whole vector. A stride of 0 repeats one row.
@@ -76,6 +98,7 @@ struct Strip {
     const std::byte* b;
     Index step_stride;
     ColumnTerms column_terms;
+    GroupTerms groups;
 
     /// The address, perhaps past an array's end, of data that is needed later. Each step prefetches
     /// `ahead_step` bytes there, or as many as it reads if that is less, and moves it on.
@@ -109,6 +132,8 @@ struct CodeRows {
     std::byte* target;  ///< Each row has room for `count` codes rounded up to 64.
     Index target_stride;
     RowTerms* terms;  ///< `zero_point` comes in as that of uint8 codes.
+    Index
+        group_size;  ///< For grouped weights, whose rows have room for whole groups and their sums.
 };
 
 /// How one weight format multiplies on one instruction set.
@@ -143,6 +168,27 @@ struct FloatRows {
     Index target_stride;
     RowTerms* terms;
     Outlier* outliers;  ///< kMaxOutliers for each row.
+    float top_code;
+};
+
+/// One group of inputs for kGroupColumns outputs, on its way to 4-bit codes. Each array has the
+/// outputs side by side.
+struct GroupFit {
+    const float* weights;
+    const float* factors;  ///< Bring each output's weights to where float16 holds their scales.
+    Index count;
+    bool has_zero_points;
+    std::uint8_t* codes;
+    float* scales;
+    std::uint8_t* zero_points;
+};
+
+/// A LayerNorm or an RMSNorm.
+struct NormTerms {
+    const float* weight;  ///< Optional.
+    const float* bias;    ///< Optional.
+    float epsilon;
+    bool is_centred;
 };
 
 /// The float terms of a strip that its tiles do not compute.
@@ -167,6 +213,8 @@ struct GemmKernels {
 
     /// Returns whether any row has outliers. A row that is not finite gets a NaN scale.
     bool (*quantize_rows)(const FloatRows& rows);
+    /// `values` may be `normalized`.
+    void (*normalize)(const NormTerms& norm, const float* values, Index count, float* normalized);
     void (*seed)(const Strip& strip, const Seed& seed);
     /// Writes where the integer sums of a strip start, for strips that tiles cannot start alone:
     /// with `earlier` sums or a bias, zero points of the weights, or 8-bit rows that differ in
@@ -191,6 +239,7 @@ struct GemmKernels {
     /// which is not finite if some value is not.
     float (*balance_row)(const void* row, const float* common, const float* factors, Index count,
                          float* target);
+    void (*fit_group)(const GroupFit& fit);
     /// Adds `row * factor` to a tally.
     void (*tally_row)(const float* row, float factor, Index count, const ColumnTally& tally);
 };

@@ -16,11 +16,13 @@ namespace pestle {
 /// The most inputs or outputs of one matrix.
 inline constexpr Index kMaxSide = INT32_MAX;
 
-/// Which of the optional arrays int8 weights have.
+/// Which of the optional arrays integer weights have.
 struct Extras {
     bool zero_points = false;
     bool input_scales = false;
     bool common = false;
+    Grouping grouping{0};
+    bool half_group_scales = false;
 };
 
 /// The start of a buffer of packed weights. Offsets count bytes from it, and are 0 for an array
@@ -47,6 +49,11 @@ struct Layout {
     Index shares_offset;
     Index common_offset;
     Index size;
+    /// For each panel and group, a record of its columns' scales and then any zero points.
+    Index groups_offset;
+    std::uint16_t group_size;
+    std::uint16_t group_scale_bytes;
+    std::uint32_t group_zero_point_bytes;
 
     static Layout plan(Format format, Index outputs, Index inputs, Extras extras = {});
 
@@ -86,6 +93,35 @@ struct Layout {
         const Index panel = column & -kPanelColumns;
         return {block.values_offset + (panel * block.steps + column - panel) * unit_bytes,
                 lesser(kPanelColumns, padded_outputs - panel) * unit_bytes};
+    }
+
+    [[nodiscard]] Index groups() const { return steps * depth / group_size; }
+    [[nodiscard]] int planes() const { return 8 / depth; }
+
+    /// Where a column's numbers for one group lie.
+    struct Record {
+        Index scale_offset;
+        Index zero_point_offset;
+        Index stride;
+    };
+
+    [[nodiscard]] Record record(Index group, Index column) const {
+        const Index panel = column & -kPanelColumns;
+        const Index width = lesser(kPanelColumns, padded_outputs - panel);
+        const Index bytes = group_scale_bytes + group_zero_point_bytes;
+        const Index first = groups_offset + (panel * groups() + group * width) * bytes;
+        return {
+            first + (column - panel) * group_scale_bytes,
+            group_zero_point_bytes != 0 ? first + width * group_scale_bytes + column - panel : 0,
+            width * bytes};
+    }
+
+    [[nodiscard]] Extras extras() const {
+        return {zero_points_offset != 0,
+                input_scales_offset != 0,
+                common_offset != 0,
+                {group_size, group_zero_point_bytes != 0},
+                group_scale_bytes == 2};
     }
 
     /// Element `index` of an array in the buffer that this Layout starts, or null if it is absent.

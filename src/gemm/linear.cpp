@@ -23,12 +23,6 @@ void check_activation(Activation activation) {
                 kActivations - 1);
 }
 
-bool same_view(const ConstMatrix& a, const ConstMatrix& b) {
-    return a.data == b.data && a.dtype == b.dtype &&
-           (a.rows == 1 || a.row_stride == b.row_stride) &&
-           (a.cols == 1 || a.col_stride == b.col_stride);
-}
-
 bool is_given(const ConstMatrix& matrix) {
     return matrix.data != nullptr || matrix.rows != 0 || matrix.cols != 0;
 }
@@ -42,14 +36,14 @@ void check_params(const char* scale, const char* zero_point, const QuantParams& 
 void check_types(const ConstMatrix& x, const Layout& weights, const Matrix& y,
                  const LinearOptions& options) {
     check_activation(options.activation);
+    kCheck.type("y", y.dtype, y.dtype != DType::int64, "a float type, uint8, int8 or int32");
     if (is_code(x.dtype)) {
         kCheck.that(weights.format == Format::int8 && !weights.is_balanced(),
                     "x is 8-bit; expected int8 weights with no balance, such as from_codes makes");
         check_params("the input scale", "the input zero point", options.input, x.dtype);
     } else {
         kCheck.type("x", x.dtype, is_float(x.dtype), "a float type, uint8 or int8");
-        kCheck.type("y", y.dtype, y.dtype != DType::int32,
-                    "a float type, uint8 or int8 for float x");
+        kCheck.type("y", y.dtype, !is_index(y.dtype), "a float type, uint8 or int8 for float x");
     }
     if (is_code(y.dtype)) {
         check_params("the output scale", "the output zero point", options.output, y.dtype);
@@ -79,7 +73,7 @@ void check_arrays(const ConstMatrix& x, const Layout& weights, const Matrix& y,
         kCheck.input("the residual", residual);
         kCheck.shape("the residual", residual, y.rows, y.cols);
         kCheck.floats("the residual", residual.dtype);
-        if (!same_view(residual, y)) kCheck.disjoint("the residual", residual, y);
+        if (!is_same_view(residual, y)) kCheck.disjoint("the residual", residual, y);
     }
 }
 

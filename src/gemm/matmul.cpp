@@ -169,7 +169,7 @@ private:
                 [&](const Gemm& product) {
                     const GemmPlan plan(product);
                     Claims all(plan.tasks());
-                    plan.work(product, all, buffer + widest.size);
+                    plan.work(&product, all, buffer + widest.size);
                 });
         });
     }

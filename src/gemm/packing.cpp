@@ -92,7 +92,7 @@ void pack_zero_points(Layout& packed, const std::int32_t* zero_points, Index str
 
 void pack_outputs(const KernelTable& table, Layout& packed, Index first,
                   const ConstMatrix& values) {
-    const bool codes = packed.format == Format::int8;
+    const bool codes = has_codes(packed.format);
     for (Index number = 0; number < packed.blocks && !values.empty(); ++number) {
         const Layout::Block block = packed.block(number);
         // Codes that lie K x N need no transposing: four rows interleave into one step.

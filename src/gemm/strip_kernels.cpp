@@ -1,5 +1,8 @@
 // The passes over a strip that come before and after its tiles.
 // Compiled once for each instruction set.
+#include <cmath>
+
+#include "gemm/group_terms.hpp"
 #include "gemm/tile.hpp"
 #include "runtime/kernel_table.hpp"
 
@@ -31,6 +34,16 @@ PESTLE_INLINE void seed_columns(const Strip& strip, const Seed& seed, Index firs
         const Index outliers = seed.outliers != nullptr ? strip.row_terms[row].outliers : 0;
         for (Index n = 0; n < outliers; ++n) {
             const auto [k, excess] = seed.outliers[row * kMaxOutliers + n];
+            if (strip.groups.size != 0) {
+                each([&, input = k, factor = splat(excess)](Index j, Index column)
+                         PESTLE_INLINE_LAMBDA {
+                             values[j] = multiply_add(factor,
+                                                      grouped_weights(strip, input, column) *
+                                                          load_f32(terms.scales + column),
+                                                      values[j]);
+                         });
+                continue;
+            }
             const std::byte* step = strip.b + (k >> 2) * strip.step_stride;
             each([&, to_top_byte = 24 - 8 * (k & 3), factor = splat(excess)](
                      Index j, Index column) PESTLE_INLINE_LAMBDA {
@@ -87,6 +100,44 @@ void activate(std::byte* values, Index stride, Index rows, Index columns) {
     }
 }
 
+/// The sum of `term(values)` over a row. Lanes past its end are zero in `term`'s result.
+template <class Term>
+PESTLE_INLINE F32 sum_row(const float* values, Index count, const Term& term) {
+    F32 sums[4] = {splat(0.0F), splat(0.0F), splat(0.0F), splat(0.0F)};
+    Index k = 0;
+    for (; k + kVectorBytes <= count; k += kVectorBytes) {
+        unroll<4>([&](Index j) PESTLE_INLINE_LAMBDA {
+            sums[j] = sums[j] + term(load_f32(values + k + j * kLanes));
+        });
+    }
+    for_each_vector(k, count, [&](Index at, auto lanes) PESTLE_INLINE_LAMBDA {
+        sums[0] = sums[0] + as_float(fill_rest(as_bits(term(load_floats(values, at, lanes))), lanes,
+                                               splat(0)));
+    });
+    return sum_of_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
+
+void normalize(const NormTerms& given, const float* values, Index count, float* normalized) {
+    const NormTerms norm = given;
+    const F32 share = splat(1.0F / static_cast<float>(count));
+    const F32 mean =
+        norm.is_centred
+            ? sum_row(values, count, [](F32 x) PESTLE_INLINE_LAMBDA { return x; }) * share
+            : splat(0.0F);
+    const F32 variance =
+        sum_row(values, count,
+                [&](F32 x) PESTLE_INLINE_LAMBDA { return (x - mean) * (x - mean); }) *
+        share;
+    const F32 factor =
+        splat(static_cast<float>(1 / std::sqrt(double{first_lane(variance)} + norm.epsilon)));
+    for_each_vector(0, count, [&](Index k, auto lanes) PESTLE_INLINE_LAMBDA {
+        F32 value = (load_floats(values, k, lanes) - mean) * factor;
+        if (norm.weight != nullptr) value = value * load_floats(norm.weight, k, lanes);
+        if (norm.bias != nullptr) value = value + load_floats(norm.bias, k, lanes);
+        store_floats(normalized, k, value, lanes);
+    });
+}
+
 bool requantization(const float* weight_scales, const float* bias, Index columns,
                     const LinearOptions& options, float largest_sum, float* scales, float* addend) {
     const F32 input_scale = splat(options.input.scale);
@@ -109,6 +160,7 @@ bool requantization(const float* weight_scales, const float* bias, Index columns
 
 void install_strip_kernels(KernelTable& table) {
     GemmKernels& kernels = table.gemm;
+    kernels.normalize = normalize;
     kernels.seed = seed_strip;
     kernels.seed_sums = seed_sums;
     kernels.activate[static_cast<int>(Activation::gelu)] = activate<Activation::gelu>;

@@ -40,7 +40,7 @@ bool StripRunner::carries_in_output(const Gemm& gemm) {
 // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): each strip fills what it uses.
 StripRunner::StripRunner(const Gemm& gemm, std::byte* memory, Index rows, Index strip_columns,
                          Index carry_columns)
-    : gemm_(gemm),
+    : gemm_(&gemm),
       product_(gemm.product()),
       starts_(reinterpret_cast<std::int32_t*>(memory)),
       spare_(memory + 4 * rows * kPanelColumns),
@@ -51,11 +51,11 @@ StripRunner::StripRunner(const Gemm& gemm, std::byte* memory, Index rows, Index 
 }
 
 Matrix StripRunner::output() const {
-    return gemm_.y.block(row_, column_, strip_.rows, strip_.columns);
+    return gemm_->y.block(row_, column_, strip_.rows, strip_.columns);
 }
 
 Matrix StripRunner::carry() const {
-    const bool in_output = carries_in_output(gemm_);
+    const bool in_output = carries_in_output(*gemm_);
     if (in_output && strip_.columns == vectors_ * product_.lanes) return output();
     return {carry_ + (in_output ? 0 : 4 * (column_ - first_column_)), DType::float32, strip_.rows,
             strip_.columns, carry_columns_};
@@ -72,18 +72,18 @@ bool StripRunner::is_readable(const ConstMatrix& part, DType dtype) const {
 
 /// A part of the bias if that is of `dtype`'s kind, integer or float, or else zeros.
 const void* StripRunner::bias(DType dtype, Index column, Index count) {
-    const ConstMatrix& given = gemm_.options.bias;
+    const ConstMatrix& given = gemm_->options.bias;
     if (given.empty() || is_float(given.dtype) != is_float(dtype)) return kZeros;
     const ConstMatrix part = given.block(0, column, 1, count);
     if (is_readable(part, dtype)) return part.data;
     std::memset(bias_ + 4 * round_up(part.cols, kGroupColumns) - kCacheLine, 0, kCacheLine);
-    copy_block(gemm_.table.quantize, part, {bias_, dtype, 1, part.cols});
+    copy_block(gemm_->table.quantize, part, {bias_, dtype, 1, part.cols});
     return bias_;
 }
 
 void StripRunner::run(const InputRows& input, Index row, Index rows, const Layout::Block& block,
                       Index begin, Index end) {
-    const Layout& weights = gemm_.weights;
+    const Layout& weights = gemm_->weights;
     row_ = row;
     first_column_ = begin;
     // Tall tiles serve few rows, and also few columns, of which low tiles have too few sums at a
@@ -114,11 +114,22 @@ void StripRunner::run(const InputRows& input, Index row, Index rows, const Layou
         strip_.b = weights.array(offset);
         strip_.step_stride = step_stride;
         look_ahead(block, weights_step, last);
-        if (weights.format == Format::int8) {
+        if (has_codes(weights.format)) {
             strip_.column_terms = {
                 weights.array<float>(weights.scales_offset, column_),
                 weights.array<std::int32_t>(block.sums_offset, column_),
                 weights.array<std::int32_t>(weights.zero_points_offset, column_)};
+        }
+        strip_.groups.size = weights.group_size;
+        if (has_groups(weights.format)) {
+            const Layout::Record record = weights.record(block.first / weights.group_size, column_);
+            strip_.groups = {weights.array(record.scale_offset),
+                             weights.array(record.zero_point_offset),
+                             record.stride,
+                             weights.group_size,
+                             weights.planes(),
+                             weights.group_scale_bytes == 2,
+                             reinterpret_cast<float*>(starts_)};
         }
         run_strip(input, block.first == 0, last);
     }
@@ -132,8 +143,8 @@ void StripRunner::look_ahead(const Layout::Block& block, Index weights_step, boo
         strip_.ahead = reinterpret_cast<std::uintptr_t>(base) + static_cast<std::uintptr_t>(offset);
         strip_.ahead_step = step;
     };
-    const Layout& weights = gemm_.weights;
-    const ConstMatrix& x = gemm_.x;
+    const Layout& weights = gemm_->weights;
+    const ConstMatrix& x = gemm_->x;
     if (tiles_ == 1 && strip_columns_ == kPanelColumns) {
         aim(strip_.b, kNear, strip_.step_stride);
     } else if (!last || (column_ | (kPanelColumns - 1)) + 1 < weights.outputs) {
@@ -150,51 +161,51 @@ void StripRunner::look_ahead(const Layout::Block& block, Index weights_step, boo
 }
 
 void StripRunner::run_strip(const InputRows& input, bool first, bool last) {
-    const LinearOptions& options = gemm_.options;
+    const LinearOptions& options = gemm_->options;
     strip_.relu = last && options.activation == Activation::relu;
     strip_.addend = {};
     strip_.start = nullptr;
-    if (gemm_.weights.format == Format::int8) start_sums(first);
-    if (gemm_.sums_fit()) {
+    if (gemm_->weights.format == Format::int8) start_sums(first);
+    if (gemm_->sums_fit()) {
         if (!last) return run_tiles(TileOutput::sums, carry());
-        if (gemm_.y.dtype == DType::int32) return write_output(TileOutput::sums);
+        if (gemm_->y.dtype == DType::int32) return write_output(TileOutput::sums);
         if (prepare_requantizing()) return write_output(TileOutput::requantized);
     }
-    add_float_terms(input, first || gemm_.sums_fit());
+    add_float_terms(input, first || gemm_->sums_fit());
     if (!last) return run_tiles(TileOutput::floats, carry());
     finish_floats();
 }
 
 void StripRunner::start_sums(bool first) {
-    const bool carried = gemm_.sums_fit() && !first;
-    const bool biased = gemm_.sums_fit() && gemm_.options.bias.dtype == DType::int32;
+    const bool carried = gemm_->sums_fit() && !first;
+    const bool biased = gemm_->sums_fit() && gemm_->options.bias.dtype == DType::int32;
     if (!carried && !biased && strip_.column_terms.zero_points == nullptr &&
-        gemm_.row_zero_points == nullptr)
+        gemm_->row_zero_points == nullptr)
         return;
     const void* row = biased && first ? bias(DType::int32, column_, strip_.columns) : kZeros;
-    gemm_.table.gemm.seed_sums(strip_,
-                               carried
-                                   ? as_addend<std::int32_t>(carry())
-                                   : Addend<std::int32_t>{static_cast<const std::int32_t*>(row), 0},
-                               starts_);
+    gemm_->table.gemm.seed_sums(
+        strip_,
+        carried ? as_addend<std::int32_t>(carry())
+                : Addend<std::int32_t>{static_cast<const std::int32_t*>(row), 0},
+        starts_);
     strip_.start = starts_;
 }
 
 /// Returns false if the strip has to go by way of float output.
 bool StripRunner::prepare_requantizing() {
-    const LinearOptions& options = gemm_.options;
-    if (!is_code(gemm_.y.dtype) || !options.residual.empty() ||
+    const LinearOptions& options = gemm_->options;
+    if (!is_code(gemm_->y.dtype) || !options.residual.empty() ||
         options.activation > Activation::relu)
         return false;
     // Whole panels decide, because the width of a strip depends on the CPU and the threads.
     const Index panel = column_ & -kPanelColumns;
     if (panel != requantized_panel_) {
-        const Index count = lesser(kPanelColumns, gemm_.weights.outputs - panel);
+        const Index count = lesser(kPanelColumns, gemm_->weights.outputs - panel);
         requantized_panel_ = panel;
-        panel_requantizes_ = gemm_.table.gemm.requantization(
-            gemm_.weights.array<float>(gemm_.weights.scales_offset, panel),
+        panel_requantizes_ = gemm_->table.gemm.requantization(
+            gemm_->weights.array<float>(gemm_->weights.scales_offset, panel),
             static_cast<const float*>(bias(DType::float32, panel, count)), count, options,
-            static_cast<float>(gemm_.largest_sum), scales_, shifts_);
+            static_cast<float>(gemm_->largest_sum), scales_, shifts_);
     }
     if (!panel_requantizes_) return false;
     strip_.column_terms.scales = scales_ + (column_ - panel);
@@ -204,8 +215,8 @@ bool StripRunner::prepare_requantizing() {
 
 /// Sets the addend. The bias and the residual enter with the `first` float values.
 void StripRunner::add_float_terms(const InputRows& input, bool first) {
-    const Layout& weights = gemm_.weights;
-    const ConstMatrix& residual = gemm_.options.residual;
+    const Layout& weights = gemm_->weights;
+    const ConstMatrix& residual = gemm_->options.residual;
     const auto* row_bias =
         first ? static_cast<const float*>(bias(DType::float32, column_, strip_.columns)) : kZeros;
     Addend<float> earlier = first ? Addend<float>{} : as_addend<float>(carry());
@@ -219,22 +230,22 @@ void StripRunner::add_float_terms(const InputRows& input, bool first) {
     if (adds_residual) {
         const ConstMatrix part = residual.block(row_, column_, strip_.rows, strip_.columns);
         const bool in_place = is_readable(part, DType::float32);
-        if (!in_place) copy_block(gemm_.table.quantize, part, target);
+        if (!in_place) copy_block(gemm_->table.quantize, part, target);
         earlier = as_addend<float>(in_place ? part : target);
     }
-    gemm_.table.gemm.seed(strip_,
-                          {row_bias, earlier, weights.array<float>(weights.shares_offset, column_),
-                           input.outliers, static_cast<float*>(target.data), target.row_stride});
+    gemm_->table.gemm.seed(strip_,
+                           {row_bias, earlier, weights.array<float>(weights.shares_offset, column_),
+                            input.outliers, static_cast<float*>(target.data), target.row_stride});
     strip_.addend = as_addend<float>(target);
 }
 
 void StripRunner::finish_floats() {
-    const KernelTable& table = gemm_.table;
+    const KernelTable& table = gemm_->table;
     const Matrix y = output();
     const bool in_place = has_dense_rows(y, DType::float32);
     const Matrix values = in_place ? y : spare(DType::float32);
     run_tiles(TileOutput::floats, values);
-    if (const auto activate = table.gemm.activate[static_cast<int>(gemm_.options.activation)]) {
+    if (const auto activate = table.gemm.activate[static_cast<int>(gemm_->options.activation)]) {
         activate(values.at(0, 0), 4 * values.row_stride, values.rows, values.cols);
     }
     if (in_place) return;
@@ -242,7 +253,7 @@ void StripRunner::finish_floats() {
 
     // The codes take the place of the floats, which they never catch up with.
     const Matrix codes(spare_, y.dtype, y.rows, y.cols);
-    const QuantParams& params = gemm_.options.output;
+    const QuantParams& params = gemm_->options.output;
     const Index runs = values.row_stride == values.cols ? 1 : y.rows;
     const Index count = y.rows * y.cols / runs;
     for (Index run = 0; run < runs; ++run) {
@@ -257,7 +268,7 @@ void StripRunner::write_output(TileOutput kind) {
     const Matrix y = output();
     if (has_dense_rows(y, y.dtype)) return run_tiles(kind, y);
     run_tiles(kind, spare(y.dtype));
-    copy_block(gemm_.table.quantize, spare(y.dtype), y);
+    copy_block(gemm_->table.quantize, spare(y.dtype), y);
 }
 
 void StripRunner::run_tiles(TileOutput kind, const Matrix& target) {
@@ -270,7 +281,7 @@ void StripRunner::run_tiles(TileOutput kind, const Matrix& target) {
     part.rows = taller_tiles_ * (tile_rows_ + 1);
     tiles[tile_rows_][vectors_ - 1](part);
     part.a += part.rows * part.a_stride;
-    if (gemm_.weights.format == Format::int8) part.row_terms += part.rows;
+    if (has_codes(gemm_->weights.format)) part.row_terms += part.rows;
     part.ahead += static_cast<std::uintptr_t>(taller_tiles_ * part.steps * part.ahead_step);
     if (part.start != nullptr) part.start += part.rows * kPanelColumns;
     part.addend.first += part.rows * part.addend.stride;

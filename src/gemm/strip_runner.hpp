@@ -28,6 +28,9 @@ public:
     StripRunner(const Gemm& gemm, std::byte* memory, Index rows, Index strip_columns,
                 Index carry_columns);
 
+    /// Goes on with a product of the same shapes, whose output is float.
+    void turn_to(const Gemm& gemm) { gemm_ = &gemm; }
+
     /// Multiplies one block of K into the outputs from column `begin` to `end`.
     void run(const InputRows& input, Index row, Index rows, const Layout::Block& block, Index begin,
              Index end);
@@ -53,7 +56,7 @@ private:
     void write_output(TileOutput kind);
     void run_tiles(TileOutput kind, const Matrix& target);
 
-    const Gemm& gemm_;
+    const Gemm* gemm_;
     const Product& product_;
     std::int32_t* starts_;
     std::byte* spare_;

@@ -6,9 +6,10 @@
 //     kRows, kVectors                               the largest tile that the registers hold
 //     kTallest                                      the most rows of a tile half as wide
 //     weights(address, phase), input(address, phase), accumulate(sum, input, weights)
-//     lead(strip, a, sums)                          how many steps it has done in some faster way
+//     lead(strip, a, ahead, sums)                   how many steps it has done in some faster way
 // An Ends says how sums begin and end:
 //     start(strip, row, sums), finish(strip, row, sums), kOutput
+// or, with kHasOwnLoop, has a `run` for sums that end several times in a block.
 #pragma once
 
 #include "gemm/kernels.hpp"
@@ -25,7 +26,7 @@ struct DefaultTile {
 
     template <class Sums>
     PESTLE_INLINE static Index lead(const Strip& /*strip*/, const std::byte* /*a*/,
-                                    Sums& /*sums*/) {
+                                    std::uintptr_t& /*ahead*/, Sums& /*sums*/) {
         return 0;
     }
 };
@@ -112,7 +113,7 @@ void run_tiles(const Strip& strip) {
         typename Dot::Sum sums[kRows][kVectors];
         Ends::start(strip, row, sums);
         const std::byte* a = strip.a + row * a_stride;
-        const Index done = Dot::lead(strip, a, sums);
+        const Index done = Dot::lead(strip, a, ahead, sums);
         a += done * Dot::kRowStepBytes;
         for (const std::byte* b = strip.b + done * step_stride; b != end;
              b += step_stride, a += Dot::kRowStepBytes) {
@@ -139,8 +140,12 @@ PESTLE_INLINE constexpr int widest_tile(int rows) {
 
 template <class Dot, class Ends, int kRows = Dot::kTallest, int kVectors = widest_tile<Dot>(kRows)>
 void install_tiles(Product& product) {
-    product.tiles[static_cast<int>(Ends::kOutput)][kRows - 1][kVectors - 1] =
-        run_tiles<Dot, Ends, kRows, kVectors>;
+    Product::Tile& tile = product.tiles[static_cast<int>(Ends::kOutput)][kRows - 1][kVectors - 1];
+    if constexpr (requires { Ends::kHasOwnLoop; }) {
+        tile = Ends::template run<kRows, kVectors>;
+    } else {
+        tile = run_tiles<Dot, Ends, kRows, kVectors>;
+    }
     if constexpr (kVectors > 1) {
         install_tiles<Dot, Ends, kRows, kVectors - 1>(product);
     } else if constexpr (kRows > 1) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "gemm/balance.hpp"
+#include "gemm/groups.hpp"
 #include "gemm/packing.hpp"
 #include "pestle/quantize.hpp"
 #include "quantize/copy.hpp"
@@ -16,8 +17,10 @@
 namespace pestle {
 namespace {
 
-constexpr std::array kFormatNames{"float32", "float16", "bfloat16", "int8"};
-constexpr std::array kStoredTypes{DType::float32, DType::float16, DType::bfloat16, DType::int8};
+constexpr std::array kFormatNames{"float32", "float16", "bfloat16",   "int8",
+                                  "int7",    "int4",    "int8_groups"};
+constexpr std::array kStoredTypes{DType::float32, DType::float16, DType::bfloat16, DType::int8,
+                                  DType::int8,    DType::uint8,   DType::uint8};
 
 bool is_known(Format format) {
     return static_cast<int>(format) < kFormats;
@@ -57,6 +60,35 @@ void copy_balance(Layout& packed, const CodeParams& params) {
     copy_into(packed, packed.common_offset, params.common, packed.inputs);
 }
 
+bool is_group_size(Index size) {
+    return size == 32 || size == 64 || size == 128 || size == kLargestGroup;
+}
+
+void check_group_size(const Check& check, Index size) {
+    check.that(is_group_size(size), "the group size is ", size, "; expected 32, 64, 128 or 256");
+}
+
+/// Each of the 8-bit `codes` is from `low` to `high`.
+void check_range(const Check& check, const char* name, const ConstMatrix& codes, int low,
+                 int high) {
+    for (Index row = 0; row < codes.rows; ++row) {
+        const std::byte* first = codes.at(row, 0);
+        const auto above_low = [&](Index col) {
+            return static_cast<std::uint8_t>(static_cast<int>(first[col * codes.col_stride]) - low);
+        };
+        std::uint8_t greatest = 0;
+        for (Index col = 0; col < codes.cols; ++col) greatest = std::max(greatest, above_low(col));
+        check.that(greatest <= high - low, name, " has a value out of range in row ", row,
+                   "; expected ", low, " to ", high);
+    }
+}
+
+Extras extras_for(const Check& check, const CodeParams& params) {
+    check.that((params.shares == nullptr) == (params.common == nullptr),
+               "only one of shares and common is given; expected both or neither");
+    return {.input_scales = params.input_scales != nullptr, .common = params.common != nullptr};
+}
+
 void check_unpacked(const Check& check, const Layout& layout, const Matrix& target) {
     check.output("the output", target);
     check.shape("the output", target, layout.outputs, layout.inputs);
@@ -79,22 +111,31 @@ DType dtype_of(Format format) noexcept {
 PackedWeights::PackedWeights(const void* data, std::shared_ptr<const void> owner) noexcept
     : data_(data), owner_(std::move(owner)) {}
 
-PackedWeights::PackedWeights(const ConstMatrix& weight, Format format, Executor* executor) {
+PackedWeights::PackedWeights(const ConstMatrix& weight, Format format, Executor* executor)
+    : PackedWeights(weight, format, {}, executor) {}
+
+PackedWeights::PackedWeights(const ConstMatrix& weight, Grouping grouping, Executor* executor)
+    : PackedWeights(weight, Format::int4, grouping, executor) {}
+
+PackedWeights::PackedWeights(const ConstMatrix& weight, Format format, Grouping grouping,
+                             Executor* executor) {
     constexpr Check check("PackedWeights");
     check_weights(check, "weight", weight);
     check.floats("weight", weight.dtype);
     check.that(is_known(format), "the format ", int(format), " is unknown");
+    check.that(format != Format::int8_groups,
+               "the format int8_groups is for existing codes; expected int8 for float weights");
+    check_group_size(check, grouping.size);
     if (format == Format::float16) check_half_range(check, weight, executor);
 
     const KernelTable& table = kernels();
-    const bool is_int8 = format == Format::int8;
-    const Balance balance = is_int8 ? choose_balance(table, weight, executor) : Balance{};
+    const Balance balance = has_codes(format) ? choose_balance(table, weight, executor) : Balance{};
     const Layout layout = Layout::plan(
         format, weight.rows, weight.cols,
-        {.input_scales = !balance.input_scales.empty(), .common = !balance.common.empty()});
+        {false, !balance.input_scales.empty(), !balance.common.empty(), grouping, true});
     const std::shared_ptr<std::byte> buffer = allocate(layout.size);
     Layout& packed = start_packing(layout, buffer.get());
-    if (is_int8) {
+    if (has_codes(format)) {
         copy_balance(packed, {.input_scales = balance.input_scales.data(),
                               .shares = balance.shares.data(),
                               .common = balance.common.data()});
@@ -107,19 +148,22 @@ PackedWeights::PackedWeights(const ConstMatrix& weight, Format format, Executor*
 }
 
 PackedWeights PackedWeights::from_codes(const ConstMatrix& codes, const CodeParams& params,
-                                        Executor* executor) {
+                                        Executor* executor, Format format) {
     constexpr Check check("PackedWeights::from_codes");
     check_weights(check, "codes", codes);
     check.codes("codes", codes.dtype);
     check.zero_points("a zero point", params.zero_points, codes.rows, codes.dtype);
-    check.that((params.shares == nullptr) == (params.common == nullptr),
-               "only one of shares and common is given; expected both or neither");
+    Extras extras = extras_for(check, params);
+    extras.zero_points = needs_zero_points(params.zero_points, codes.rows, codes.dtype);
+    if (format != Format::int8) {
+        check.that(format == Format::int7, "the format is ", name_of(format),
+                   "; expected int8 or int7");
+        check.that(codes.dtype == DType::int8 && !extras.zero_points,
+                   "the codes are uint8 or have zero points; expected neither for int7");
+        check_range(check, "codes", codes, -63, 63);
+    }
 
-    const Layout layout =
-        Layout::plan(Format::int8, codes.rows, codes.cols,
-                     {.zero_points = needs_zero_points(params.zero_points, codes.rows, codes.dtype),
-                      .input_scales = params.input_scales != nullptr,
-                      .common = params.common != nullptr});
+    const Layout layout = Layout::plan(format, codes.rows, codes.cols, extras);
     const std::shared_ptr<std::byte> buffer = allocate(layout.size);
     Layout& packed = start_packing(layout, buffer.get());
     copy_into(packed, packed.scales_offset, params.scales, codes.rows);
@@ -129,16 +173,54 @@ PackedWeights PackedWeights::from_codes(const ConstMatrix& codes, const CodePara
     return {&packed, buffer};
 }
 
+PackedWeights PackedWeights::from_groups(const ConstMatrix& codes, const GroupParams& groups,
+                                         const CodeParams& params, Executor* executor) {
+    constexpr Check check("PackedWeights::from_groups");
+    check_weights(check, "codes", codes);
+    check.type("codes", codes.dtype, codes.dtype == DType::uint8, "uint8");
+    check.that(groups.bits == 4 || groups.bits == 8, "bits is ", groups.bits, "; expected 4 or 8");
+    check_group_size(check, groups.size);
+    check.that(params.zero_points == nullptr,
+               "the outputs have zero points; expected only the groups to");
+    const Index count = ceil_div(codes.cols, groups.size);
+    check.input("scales", groups.scales);
+    check.floats("scales", groups.scales.dtype);
+    check.shape("scales", groups.scales, codes.rows, count);
+    const ConstMatrix& zero_points = groups.zero_points;
+    if (!zero_points.empty()) {
+        check.input("zero_points", zero_points);
+        check.type("zero_points", zero_points.dtype, zero_points.dtype == DType::uint8, "uint8");
+        check.shape("zero_points", zero_points, codes.rows, count);
+    }
+    if (groups.bits == 4) {
+        check_range(check, "codes", codes, 0, 15);
+        check_range(check, "zero_points", zero_points, 0, 15);
+    }
+
+    const KernelTable& table = kernels();
+    Extras extras = extras_for(check, params);
+    extras.grouping = {groups.size, !zero_points.empty()};
+    extras.half_group_scales = fits_halves(table, groups.scales);
+    const Layout layout = Layout::plan(groups.bits == 4 ? Format::int4 : Format::int8_groups,
+                                       codes.rows, codes.cols, extras);
+    const std::shared_ptr<std::byte> buffer = allocate(layout.size);
+    Layout& packed = start_packing(layout, buffer.get());
+    copy_into(packed, packed.scales_offset, params.scales, codes.rows);
+    copy_balance(packed, params);
+    pack_groups(table, packed, codes, groups, executor);
+    return {&packed, buffer};
+}
+
 PackedWeights PackedWeights::view(const void* data, std::size_t size) {
     constexpr Check check("PackedWeights::view");
     check.that(data != nullptr && reinterpret_cast<std::uintptr_t>(data) % alignof(Layout) == 0,
                "the address is ", data, "; expected a multiple of ", alignof(Layout));
     const auto is_valid = [size](const Layout& given) {
         if (!is_known(given.format) || !fits(given.outputs, given.inputs)) return false;
-        const Extras extras{given.zero_points_offset != 0, given.input_scales_offset != 0,
-                            given.common_offset != 0};
-        Layout expected = Layout::plan(given.format, given.outputs, given.inputs,
-                                       given.format == Format::int8 ? extras : Extras{});
+        if (has_groups(given.format) && !is_group_size(given.group_size)) return false;
+        Extras extras = has_codes(given.format) ? given.extras() : Extras{};
+        extras.zero_points = extras.zero_points && given.format == Format::int8;
+        Layout expected = Layout::plan(given.format, given.outputs, given.inputs, extras);
         expected.code_reach = std::max(expected.code_reach, given.code_reach);
         return given == expected && std::cmp_equal(given.size, size);
     };
@@ -176,7 +258,32 @@ void PackedWeights::unpack(const Matrix& values) const {
     const DType stored = dtype_of(format());
     check_unpacked(check, Layout::of(*this), values);
     check.type("the output", values.dtype, values.dtype == stored, name_of(stored));
-    unpack_outputs(kernels(), Layout::of(*this), 0, values);
+    (has_groups(format()) ? unpack_group_codes : unpack_outputs)(kernels(), Layout::of(*this), 0,
+                                                                 values);
+}
+
+Grouping PackedWeights::grouping() const noexcept {
+    return Layout::of(*this).extras().grouping;
+}
+
+DType PackedWeights::group_scale_type() const noexcept {
+    return scale_type(Layout::of(*this));
+}
+
+void PackedWeights::unpack_groups(const Matrix& scales, const Matrix& zero_points) const {
+    constexpr Check check("PackedWeights::unpack_groups");
+    const Layout& layout = Layout::of(*this);
+    check.that(has_groups(layout.format), "the format is ", name_of(layout.format),
+               "; expected one with groups");
+    check.output("scales", scales);
+    check.floats("scales", scales.dtype);
+    check.shape("scales", scales, layout.outputs, layout.groups());
+    if (!zero_points.empty()) {
+        check.output("zero_points", zero_points);
+        check.type("zero_points", zero_points.dtype, zero_points.dtype == DType::uint8, "uint8");
+        check.shape("zero_points", zero_points, layout.outputs, layout.groups());
+    }
+    unpack_group_params(kernels(), layout, 0, scales, zero_points);
 }
 
 void PackedWeights::dequantize(const Matrix& weight) const {
@@ -185,24 +292,46 @@ void PackedWeights::dequantize(const Matrix& weight) const {
     check_unpacked(check, layout, weight);
     check.floats("the output", weight.dtype);
     const KernelTable& table = kernels();
-    if (layout.format != Format::int8 || weight.empty()) {
+    if (!has_codes(layout.format) || weight.empty()) {
         unpack_outputs(table, layout, 0, weight);
         return;
     }
 
     const CodeParams terms = params();
     const Index inputs = layout.inputs;
-    const Scratch memory(inputs * (4 + kGroupColumns));
-    auto* row = memory.as<float>();
-    auto* codes = memory.as<std::int8_t>(4 * inputs);
+    const bool is_grouped = has_groups(layout.format);
+    const Index groups = is_grouped ? layout.groups() : 0;
+    Arrangement parts;
+    const Index row_offset = parts.add<float>(inputs);
+    const Index codes_offset = parts.add(inputs * kGroupColumns);
+    const Index scales_offset = parts.add<float>(groups);
+    const Index zero_points_offset = parts.add<std::int32_t>(groups);
+    const Index bytes_offset = parts.add(groups);
+    const Scratch memory(parts.size());
+    auto* row = memory.as<float>(row_offset);
     for (Index n = 0; n < layout.outputs; ++n) {
-        if (n % kGroupColumns == 0) {
-            unpack_outputs(table, layout, n,
-                           {codes, lesser(kGroupColumns, layout.outputs - n), inputs});
+        const Matrix codes(memory.as(codes_offset), dtype_of(layout.format),
+                           lesser(kGroupColumns, layout.outputs - n), inputs);
+        if (n % kGroupColumns == 0)
+            (is_grouped ? unpack_group_codes : unpack_outputs)(table, layout, n, codes);
+        GroupedRun run{codes.at(n % kGroupColumns, 0),
+                       row,
+                       inputs,
+                       inputs,
+                       terms.scales + n,
+                       layout.array<std::int32_t>(layout.zero_points_offset, n),
+                       codes.dtype};
+        if (is_grouped) {
+            auto* scales = memory.as<float>(scales_offset);
+            auto* bytes = memory.as<std::uint8_t>(bytes_offset);
+            unpack_group_params(table, layout, n, {scales, 1, groups}, {bytes, 1, groups});
+            for (Index group = 0; group < groups; ++group) scales[group] *= terms.scales[n];
+            run.group = layout.group_size;
+            run.scales = scales;
+            run.zero_points =
+                std::copy_n(bytes, groups, memory.as<std::int32_t>(zero_points_offset)) - groups;
         }
-        table.quantize.dequantize(
-            {codes + n % kGroupColumns * inputs, row, inputs, inputs, terms.scales + n,
-             layout.array<std::int32_t>(layout.zero_points_offset, n), DType::int8});
+        table.quantize.dequantize(run);
         if (terms.input_scales != nullptr) {
             for (Index k = 0; k < inputs; ++k) row[k] *= terms.input_scales[k];
         }

@@ -1,7 +1,5 @@
 // A matrix product for each segment.
-#include <atomic>
 #include <cmath>
-#include <new>
 
 #include "gemm/driver.hpp"
 #include "gemm/packing.hpp"
@@ -53,16 +51,9 @@ void multiply_all(const Segments& segments, Index products, Executor* executor,
             multiply_one(table, product_of(segment), executor);
         return;
     }
-    std::atomic<bool> is_out_of_memory = false;
-    segments.share(team, cost, [&](const SegmentRun& run, int /*worker*/) {
-        try {
-            for (Index segment = run.begin; segment < run.end; ++segment)
-                multiply_one(table, product_of(segment), &serial_executor());
-        } catch (const std::bad_alloc&) {
-            is_out_of_memory = true;
-        }
+    team.for_each_allocating(segments.count(), [&](Index segment) {
+        multiply_one(table, product_of(segment), &serial_executor());
     });
-    if (is_out_of_memory) throw std::bad_alloc();
 }
 
 template <class Void>

@@ -45,6 +45,13 @@ constexpr Index reach_of(DType codes, std::int32_t zero_point) {
     return greater(range_of(codes).high - zero_point, zero_point - range_of(codes).low);
 }
 
+/// Whether two matrices of one shape are the same elements.
+inline bool is_same_view(const ConstMatrix& a, const ConstMatrix& b) {
+    return a.data == b.data && a.dtype == b.dtype &&
+           (a.rows == 1 || a.row_stride == b.row_stride) &&
+           (a.cols == 1 || a.col_stride == b.col_stride);
+}
+
 /// The checks of one operation.
 class Check {
 public:

@@ -5,6 +5,7 @@
 #include "gemm/kernels.hpp"
 #include "jagged/kernels.hpp"
 #include "quantize/kernels.hpp"
+#include "transformer/kernels.hpp"
 
 namespace pestle {
 
@@ -13,6 +14,7 @@ struct KernelTable {
     GemmKernels gemm;
     EmbeddingKernels embedding;
     JaggedKernels jagged;
+    TransformerKernels transformer;
 };
 
 /// The table of the instruction set in use. An operation asks once, so that a concurrent set_isa

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <new>
 
 #include "pestle/runtime.hpp"
 #include "runtime/arithmetic.hpp"
@@ -75,6 +76,20 @@ public:
                 body(task, claims.worker());
             }
         });
+    }
+
+    /// Calls `body(task)` likewise, for a `body` that may run out of memory.
+    template <class Body>
+    void for_each_allocating(Index tasks, const Body& body) const {
+        std::atomic<bool> is_exhausted = false;
+        for_each(tasks, [&](Index task, int /*worker*/) {
+            try {
+                body(task);
+            } catch (const std::bad_alloc&) {
+                is_exhausted = true;
+            }
+        });
+        if (is_exhausted) throw std::bad_alloc();
     }
 
 private:

@@ -150,6 +150,14 @@ PESTLE_INLINE I32 dot_small_u8s8(I32 sum, I32 a, I32 b) {
     return sum;
 }
 
+/// Adds the products of neighbouring bytes to 16-bit sums, which `join_pairs` adds in each lane.
+PESTLE_INLINE I32 add_pair_products(I32 pairs, I32 a, I32 b) {
+    return {_mm256_add_epi16(pairs.raw, _mm256_maddubs_epi16(a.raw, b.raw))};
+}
+PESTLE_INLINE I32 join_pairs(I32 pairs) {
+    return {_mm256_madd_epi16(pairs.raw, _mm256_set1_epi16(1))};
+}
+
 // clang-format off
 PESTLE_INLINE I32 abs_s8(I32 a) { return {_mm256_abs_epi8(a.raw)}; }
 /// 0xFF in each negative byte, and 0 in the others.

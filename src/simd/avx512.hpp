@@ -165,6 +165,13 @@ PESTLE_INLINE I32 dot_small_u8s8(I32 sum, I32 a, I32 b) {
     return sum;
 }
 
+PESTLE_INLINE I32 add_pair_products(I32 pairs, I32 a, I32 b) {
+    return {_mm512_add_epi16(pairs.raw, _mm512_maddubs_epi16(a.raw, b.raw))};
+}
+PESTLE_INLINE I32 join_pairs(I32 pairs) {
+    return {_mm512_madd_epi16(pairs.raw, _mm512_set1_epi16(1))};
+}
+
 // clang-format off
 PESTLE_INLINE I32 abs_s8(I32 a) { return {_mm512_abs_epi8(a.raw)}; }
 PESTLE_INLINE I32 sign_s8(I32 a) { return {_mm512_movm_epi8(_mm512_movepi8_mask(a.raw))}; }

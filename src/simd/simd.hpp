@@ -44,6 +44,10 @@ PESTLE_INLINE void store(void* target, F32 value) {
     store(target, as_bits(value));
 }
 
+PESTLE_INLINE I32 pinned(I32 value) {
+    return as_bits(pinned(as_float(value)));
+}
+
 /// The float or int32 at `source`, which need not be aligned, in every lane.
 template <class T>
 PESTLE_INLINE auto broadcast(const void* source) {

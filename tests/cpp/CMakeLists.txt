@@ -30,6 +30,7 @@ foreach(library IN LISTS libraries)
     c_interface_test.cpp
     convert_test.cpp
     embedding_test.cpp
+    groups_test.cpp
     jagged_ids_test.cpp
     jagged_values_test.cpp
     linear_float_test.cpp
@@ -42,6 +43,7 @@ foreach(library IN LISTS libraries)
     support/reference.cpp
     support/row_reference.cpp
     support/test_matrix.cpp
+    transformer_test.cpp
     weights_test.cpp)
   target_link_libraries(${library}_tests PRIVATE ${library})
 endforeach()

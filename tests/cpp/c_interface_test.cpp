@@ -244,5 +244,59 @@ TEST(CInterface, RunsJaggedOperators) {
     EXPECT_EQ(picked, (std::vector<float>{7, 1, 0, 5}));
 }
 
+TEST(CInterface, RunsATransformer) {
+    // Queries and keys of zero make each token attend evenly, and the feed-forward part adds
+    // nothing.
+    const float merged[] = {0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 1};
+    pestle_linear* layers[3] = {};
+    const pestle_matrix matrices[] = {pestle_dense(merged, PESTLE_FLOAT32, 6, 2),
+                                      pestle_dense(merged + 8, PESTLE_FLOAT32, 2, 2),
+                                      pestle_dense(merged, PESTLE_FLOAT32, 2, 2)};
+    for (int i = 0; i < 3; ++i) {
+        ASSERT_EQ(pestle_linear_create(matrices[i], nullptr, PESTLE_FORMAT_FLOAT32,
+                                       PESTLE_NO_ACTIVATION, nullptr, layers + i),
+                  PESTLE_OK);
+    }
+    const pestle_norm norm{.kind = PESTLE_RMS_NORM};
+    const pestle_block block{
+        {layers[0], layers[1], 1}, norm, {layers[1], layers[2], PESTLE_RELU}, norm, 1};
+    std::vector<float> x{2, 2, 7, 7, -4, 4};
+    const std::uint8_t mask[] = {1, 0, 1};
+    const pestle_transformer_options options{.mask = pestle_dense(mask, PESTLE_UINT8, 1, 3),
+                                             .causal = 1};
+    const pestle_matrix tokens = pestle_dense(x.data(), PESTLE_FLOAT32, 3, 2);
+    ASSERT_EQ(pestle_transformer(&block, 1, tokens, tokens, &options, nullptr), PESTLE_OK);
+    EXPECT_EQ(x, (std::vector<float>{3, 3, 0, 0, -4, 5}));
+    std::vector<float> y(6);
+    ASSERT_EQ(pestle_feed_forward({layers[1], layers[1], PESTLE_RELU}, tokens,
+                                  pestle_dense(y.data(), PESTLE_FLOAT32, 3, 2), nullptr),
+              PESTLE_OK);
+    EXPECT_EQ(y, (std::vector<float>{3, 3, 0, 0, 0, 5}));
+    for (pestle_linear* layer : layers) pestle_linear_destroy(layer);
+}
+
+TEST(CInterface, PacksGroups) {
+    const std::uint8_t codes[] = {0, 15};
+    const float scale = 0.5F;
+    pestle_linear* layer = nullptr;
+    ASSERT_EQ(pestle_linear_from_groups(pestle_dense(codes, PESTLE_UINT8, 1, 2),
+                                        {4, 32, pestle_dense(&scale, PESTLE_FLOAT32, 1, 1)},
+                                        nullptr, PESTLE_NO_ACTIVATION, nullptr, &layer),
+              PESTLE_OK);
+    std::vector<float> weight(2);
+    const pestle_matrix matrix = pestle_dense(weight.data(), PESTLE_FLOAT32, 1, 2);
+    ASSERT_EQ(pestle_linear_dequantize(layer, matrix), PESTLE_OK);
+    EXPECT_EQ(weight, (std::vector<float>{-4, 3.5}));
+    pestle_linear_destroy(layer);
+
+    ASSERT_EQ(
+        pestle_linear_create_int4(matrix, nullptr, 64, 1, PESTLE_NO_ACTIVATION, nullptr, &layer),
+        PESTLE_OK);
+    pestle_linear_info info{};
+    ASSERT_EQ(pestle_linear_describe(layer, &info), PESTLE_OK);
+    EXPECT_EQ(info.group_size, 64);
+    pestle_linear_destroy(layer);
+}
+
 }  // namespace
 }  // namespace pestle::test

@@ -9,7 +9,8 @@
 namespace pestle::test {
 namespace {
 
-constexpr Format kFormats[] = {Format::float32, Format::float16, Format::bfloat16, Format::int8};
+constexpr Format kFormats[] = {Format::float32, Format::float16, Format::bfloat16,
+                               Format::int8,    Format::int7,    Format::int4};
 
 TestMatrix output_of(const ConstMatrix& x, const PackedWeights& weights,
                      const LinearOptions& options = {}) {
@@ -57,11 +58,15 @@ double rounding_bound(const double* row, const double* weight, const CodeParams&
 }
 
 void check_random_layer(Random& random, Format format) {
-    const Shape shape = any_shape(random, format == Format::int8 ? 4096 : 1024);
+    const Shape shape = any_shape(random, format >= Format::int8 ? 4096 : 1024);
     const auto x = TestMatrix::random(random, random.float_type(), shape.m, shape.k);
     if (random.one_in(3) && shape.m * shape.k > 0)
         x.set(shape.m / 2, random.between(0, shape.k - 1), -40);
-    const PackedWeights weights(any_weight(random, shape.n, shape.k), format);
+    const TestMatrix given = any_weight(random, shape.n, shape.k);
+    const PackedWeights weights =
+        format == Format::int4
+            ? PackedWeights(given, Grouping{32 << random.between(0, 3), random.one_in(2)})
+            : PackedWeights(given, format);
     const TestMatrix stored(DType::float32, shape.n, shape.k);
     weights.dequantize(stored);
     std::vector<double> rows = x.values();
@@ -91,8 +96,9 @@ void check_random_layer(Random& random, Format format) {
             activate(options.activation, sums.data()[at] + (has_bias ? bias(0, n) : 0) +
                                              (has_residual ? residual(i, n) : 0));
         double error = 3e-5;
-        if (format == Format::int8) {
-            error += rounding_bound(rows.data() + i * shape.k, columns.data() + n * shape.k,
+        if (format >= Format::int8) {
+            error += (format == Format::int7 ? 2 : 1) *
+                     rounding_bound(rows.data() + i * shape.k, columns.data() + n * shape.k,
                                     weights.params(), n, shape.k);
         }
         const double code = real / options.output.scale + options.output.zero_point;

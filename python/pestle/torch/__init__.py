@@ -1,10 +1,13 @@
 """Quantized PyTorch models."""
 
 try:
+    from pestle.torch._attention import SelfAttention
     from pestle.torch._convert import quantize
     from pestle.torch._embedding import Embedding, EmbeddingBag
     from pestle.torch._files import load, save
+    from pestle.torch._fusing import FusedForward
     from pestle.torch._linear import Linear
+    from pestle.torch._report import report
     from pestle.torch._weight import QuantizedTable, QuantizedWeight
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
@@ -14,14 +17,25 @@ except ModuleNotFoundError as error:
 __all__ = [
     "Embedding",
     "EmbeddingBag",
+    "FusedForward",
     "Linear",
     "QuantizedTable",
     "QuantizedWeight",
+    "SelfAttention",
     "load",
     "quantize",
+    "report",
     "save",
 ]
 
 # Pickles name a class by its module, so that has to be the public one.
-for _class in (Embedding, EmbeddingBag, Linear, QuantizedTable, QuantizedWeight):
+for _class in (
+    Embedding,
+    EmbeddingBag,
+    FusedForward,
+    Linear,
+    SelfAttention,
+    QuantizedTable,
+    QuantizedWeight,
+):
     _class.__module__ = __name__

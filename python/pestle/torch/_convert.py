@@ -1,15 +1,22 @@
 """Finding a model's linear layers and embeddings, and swapping them."""
 
+import collections
 import copy
 import fnmatch
+import functools
 import re
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, TypeVar
 
+import torch
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
+from pestle import _native, _packed
+from pestle.torch._attention import adopt_projection, projection_of, self_attentions
 from pestle.torch._embedding import Table, encode
+from pestle.torch._families import merged_layers
+from pestle.torch._fusing import fuse
 from pestle.torch._linear import Linear, pack
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -106,13 +113,75 @@ def _has_quantized_layers(module: nn.Module) -> bool:
 
 
 def adapt_parents(model: nn.Module) -> None:
-    """Close the paths on which the parents of quantized layers would take them for float ones."""
+    """Fuse the parents of quantized layers, and close the paths on which they expect float ones."""
     for module in model.modules():
         if hasattr(type(module), "save_pretrained") and _has_quantized_layers(module):
             vars(module)["save_pretrained"] = refuse_save_pretrained
         if isinstance(module, nn.TransformerEncoderLayer) and _has_quantized_layers(module):
             # torch.compile overlooks the weights' __torch_function__, and would fuse the layer.
             module.activation_relu_or_gelu = 0
+    fuse(model)
+
+
+def _relative_error(layer: nn.Module, weight: Tensor) -> float | None:
+    """Return the error of a quantized layer or table, on a sample of its outputs."""
+    rows = torch.arange(0, len(weight), len(weight) // 256 + 1, device="cpu")
+    expected = weight[rows].float()
+    if isinstance(layer, Table):
+        actual = layer.weight[rows]
+    else:
+        x = torch.randn(
+            8,
+            weight.shape[1],
+            generator=torch.Generator().manual_seed(0),
+            device="cpu",
+            dtype=torch.float32,
+        )
+        actual, expected = (
+            _native.linear_tensors(x, layer.packed, None, True)[:, rows],
+            x @ expected.T,
+        )
+    return float((actual - expected).norm() / expected.norm().clamp_min(1e-30))
+
+
+def _jobs(
+    model: nn.Module, layers: Iterable[nn.Module], merges: bool
+) -> list[list[list[nn.Module]]]:
+    """Return the weights to pack together, each as the layers that share it."""
+    sharers = collections.defaultdict(list)
+    for layer in layers:
+        sharers[id(layer.weight), is_float_layer(layer), is_transposed(layer)].append(layer)
+    alone = {own[0]: own for own in sharers.values()}
+    jobs = []
+    for parts in (parts for module in model.modules() for parts in merged_layers(module) if merges):
+        if (
+            all(part in alone for part in parts)
+            and len({weight_of(part).shape for part in parts}) == 1
+            and len(set(parts)) == len(parts)
+        ):
+            jobs.append([alone.pop(part) for part in parts])
+    return jobs + [[own] for own in alone.values()]
+
+
+def _convert(
+    job: list[list[nn.Module]], pack_layer: Callable[[Tensor], Tensor], table_format: str
+) -> None:
+    weights = [weight_of(sharers[0]) for sharers in job]
+    results: list[Any]
+    if not is_float_layer(job[0][0]):
+        results = [encode(weights[0], table_format)]
+    elif len(job) == 1:
+        results = [pack_layer(weights[0])]
+    else:
+        pieces = _packed.split_outputs(pack_layer(torch.cat(weights)), map(len, weights))
+        results = list(map(torch.from_numpy, pieces))
+    for sharers, weight, result in zip(job, weights, results, strict=True):
+        for layer in sharers:
+            if is_float_layer(layer):
+                Linear.adopt(layer, result, weight.dtype, is_transposed(layer))
+            else:
+                Table.adopt(layer, result, weight.dtype)
+            vars(layer)["error"] = _relative_error(layer, weight)
 
 
 def quantize(
@@ -121,54 +190,59 @@ def quantize(
     *,
     skip: Iterable[str | type] | str = (),
     embedding_format: str | None = None,
+    group_size: int = 128,
+    zero_points: bool = False,
 ) -> Model:
-    """Return a copy of `model` whose linear layers and large embeddings run on Pestle.
+    """Return a copy of `model` whose linear layers, transformers and large embeddings run on Pestle.
 
-    `format` is "int8", "bfloat16", "float16" or "float32". `embedding_format` is any format of
-    `pestle.EmbeddingTable`; by default it is "int8" for an integer `format`, or else the same.
-    `skip` lists modules to leave in float with all that they contain, as names, shell-style
-    patterns of names, or classes. Subclasses with behaviour of their own, layers with a computed
-    weight, and small, position and bias tables stay float too.
+    `format` is one of `pestle.Linear`'s, and `group_size` and `zero_points` are for "int4".
+    `embedding_format` is one of `pestle.EmbeddingTable`'s; by default it is "int8" for an integer
+    `format`, or else the same. `skip` lists modules to leave in float with all that they contain,
+    as names, shell-style patterns of names, or classes. Subclasses with behaviour of their own,
+    layers with a computed weight, and small, position and bias tables stay float too.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model is a {type(model).__name__}; expected a torch.nn.Module")
     table_format = embedding_format or ("int8" if format.startswith("int") else format)
-    pack(Tensor(0, 0), format)
+    pack_layer = functools.partial(
+        pack, format=format, group_size=group_size, zero_points=zero_points
+    )
+    pack_layer(Tensor(0, 0))
     encode(Tensor(0, 1), table_format)
+
     skipped = _skipped(model, [skip] if isinstance(skip, str | type) else skip)
-    layers = {
-        name: module
+    attentions = [own for own in self_attentions(model).values() if own not in skipped]
+    originals = {
+        module: name
         for name, module in model.named_modules()
         if module not in skipped and (is_float_layer(module) or _is_large_table(name, module))
     }
 
-    # Layers of one kind that share a weight share its new form too.
-    def key_of(layer: nn.Module) -> tuple[int, bool, bool]:
-        return id(layer.weight), is_float_layer(layer), is_transposed(layer)
-
-    packed: dict[object, Any] = {}
-    for name, layer in tqdm(layers.items(), "Quantizing", unit="layer", delay=2, leave=False):
-        if (key := key_of(layer)) not in packed:
-            try:
-                weight = weight_of(layer)
-                packed[key] = (
-                    pack(weight, format) if is_float_layer(layer) else encode(weight, table_format)
-                )
-            except ValueError as error:
-                raise ValueError(f"layer {name!r}: {error}") from None
-
-    # Entering the layers' parameters as already copied keeps their float weights out of the copy,
-    # unless a module that stays float has them too.
+    # Entering these modules' parameters as already copied lends the copy their float weights, which it
+    # then replaces. A module that stays float and has such a weight too gets a copy of its own.
     copies: dict[int, Any] = {}
-    for layer in layers.values():
-        kept = {name: value for name, value in layer._parameters.items() if name != "weight"}
-        copies[id(layer._parameters)] = copy.deepcopy(kept, copies)
+    for module in (*originals, *attentions):
+        lent = "weight" if module in originals else "in_proj_weight"
+        copies[id(module._parameters)] = {
+            name: value if name == lent else copy.deepcopy(value, copies)
+            for name, value in module._parameters.items()
+        }
     result = copy.deepcopy(model, copies)
-    for layer in layers.values():
-        arguments = (copies[id(layer)], packed[key_of(layer)], weight_of(layer).dtype)
-        if is_float_layer(layer):
-            Linear.adopt(*arguments, is_transposed(layer))
-        else:
-            Table.adopt(*arguments)
+    names = {copies[id(module)]: name for module, name in originals.items()}
+    for attention in (copies[id(own)] for own in attentions):
+        adopt_projection(attention, layer := projection_of(attention))
+        names[layer] = "in_proj"
+
+    for job in tqdm(
+        _jobs(result, names, format.startswith("int")),
+        "Quantizing",
+        unit="layer",
+        delay=2,
+        leave=False,
+    ):
+        try:
+            _convert(job, pack_layer, table_format)
+        except ValueError as error:
+            raise ValueError(f"layer {names[job[0][0]]!r}: {error}") from None
     adapt_parents(result)
     return result

@@ -47,6 +47,8 @@ class Table(nn.Module):
 
     weight_rows: Tensor
     padding_idx: int | None
+    error: float | None = None
+    """Against the float rows, if `quantize` made this table."""
     _weight: QuantizedTable
 
     def __init__(

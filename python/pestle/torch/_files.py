@@ -5,11 +5,13 @@ import os
 from typing import Any
 
 import safetensors.torch
+import torch
 from torch import Tensor, nn
 
 from pestle import _native
 from pestle._atomic import replacing
 from pestle.torch import _embedding, _linear
+from pestle.torch._attention import adopt_projection, projection_of, self_attentions
 from pestle.torch._convert import (
     Model,
     adapt_parents,
@@ -23,12 +25,25 @@ from pestle.torch._linear import Linear
 _VERSION = "1"
 
 
+def _buffers(model: nn.Module) -> dict[str, Tensor]:
+    return {
+        f"{prefix}.{name}".removeprefix("."): buffer
+        for prefix, module in model.named_modules(remove_duplicate=False)
+        if not isinstance(module, Linear)
+        for name, buffer in module.named_buffers(recurse=False, remove_duplicate=False)
+        if buffer.layout == torch.strided
+    }
+
+
 def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
     """Write the model's state_dict as a safetensors file. A failure leaves an older file whole."""
     tensors: dict[str, Tensor] = {}
     aliases: dict[str, str] = {}
     first_names: dict[object, str] = {}
-    for name, tensor in model.state_dict().items():
+    state = model.state_dict()
+    # With these, a model that was built without memory needs nothing but the file.
+    buffers = {name: buffer for name, buffer in _buffers(model).items() if name not in state}
+    for name, tensor in (state | buffers).items():
         if not isinstance(tensor, Tensor):
             raise TypeError(
                 f"{name} is a {type(tensor).__name__}; expected only tensors in the state"
@@ -40,12 +55,23 @@ def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
             is_part = tensor.untyped_storage().nbytes() != tensor.nbytes
             tensors[name] = (tensor.clone() if is_part else tensor).contiguous()
 
-    metadata = {"pestle.model": _VERSION, "pestle.aliases": json.dumps(aliases)}
+    errors = {
+        name: layer.error
+        for name, layer in model.named_modules()
+        if isinstance(layer, Linear | Table)
+    }
+    fields = {"aliases": aliases, "buffers": list(buffers), "errors": errors}
+    metadata = {"pestle.model": _VERSION} | {
+        f"pestle.{key}": json.dumps(value) for key, value in fields.items()
+    }
     with replacing(path) as draft:
         safetensors.torch.save_file(tensors, draft, metadata)
 
 
-def _read(path: str | os.PathLike[str]) -> dict[str, Tensor]:
+def _read(
+    path: str | os.PathLike[str],
+) -> tuple[dict[str, Tensor], dict[str, Tensor], dict[str, Any]]:
+    """Return the state, the buffers outside it, and each layer's error."""
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
@@ -58,7 +84,9 @@ def _read(path: str | os.PathLike[str]) -> dict[str, Tensor]:
     except safetensors.SafetensorError as error:
         raise ValueError(f"{path} is not a whole safetensors file: {error}") from None
     aliases = json.loads(metadata["pestle.aliases"])
-    return state | {name: state[first] for name, first in aliases.items()}
+    state |= {name: state[first] for name, first in aliases.items()}
+    buffers = {name: state.pop(name) for name in json.loads(metadata.get("pestle.buffers", "[]"))}
+    return state, buffers, json.loads(metadata.get("pestle.errors", "{}"))
 
 
 def _is_linear(layer: nn.Module) -> bool:
@@ -88,16 +116,29 @@ def _shapes(model: nn.Module) -> dict[str, tuple[int, ...]]:
 def load(model: Model, path: str | os.PathLike[str]) -> Model:
     """Fill `model` in place from a file of `save`, and return it.
 
-    The model has the saved one's architecture, in float or already quantized. If the file does not
-    fit, the model is left as it was.
+    The model has the saved one's architecture, in float or already quantized. It may be on the "meta"
+    device, and then never holds float weights. If the file does not fit, the model is left as it was.
     """
-    state = _read(path)
+    state, buffers, errors = _read(path)
     expected = _shapes(model)
+    layers = dict(model.named_modules(remove_duplicate=False))
+    projections = {}
+    for name, attention in self_attentions(model).items():
+        if f"{name}.in_proj.weight_values" in state:
+            projections[attention] = layers[f"{name}.in_proj"] = projection_of(attention)
+            expected[f"{name}.in_proj.weight"] = expected.pop(f"{name}.in_proj_weight")
+    unset = [
+        name for name, buffer in _buffers(model).items() if buffer.is_meta and name not in expected
+    ]
+    if missing := sorted(set(unset) - set(buffers)):
+        raise ValueError(
+            f"{missing[0]} is not in {path}; expected it for a model on the meta device"
+        )
     found = {name: tuple(tensor.shape) for name, tensor in state.items()}
     converted: dict[object, Any] = {}
     used: list[str] = []
     swaps: dict[nn.Module, Any] = {}
-    for name, layer in model.named_modules(remove_duplicate=False):
+    for name, layer in layers.items():
         prefix = f"{name}." if name else ""
         if _is_linear(layer) and prefix + "weight_values" in state:
             parts, convert = tuple(_linear.STATE_NAMES.values()), _linear.pack_state
@@ -138,6 +179,15 @@ def load(model: Model, path: str | os.PathLike[str]) -> Model:
             Table.adopt(layer, new, dtype)
         else:
             Linear.adopt(layer, new, dtype, _is_transposed(layer))
-    model.load_state_dict({name: state[name] for name in state.keys() - used}, strict=False)
+    for attention, projection in projections.items():
+        adopt_projection(attention, projection)
+    for name, error in errors.items():
+        vars(layers[name])["error"] = error
+    is_empty = any(tensor.is_meta for tensor in (*model.parameters(), *model.buffers()))
+    rest = {name: state[name].clone() if is_empty else state[name] for name in state.keys() - used}
+    model.load_state_dict(rest, strict=False, assign=is_empty)
+    for name in unset:
+        owner, _, key = name.rpartition(".")
+        setattr(model.get_submodule(owner), key, buffers[name].clone())
     adapt_parents(model)
     return model

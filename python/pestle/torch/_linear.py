@@ -10,27 +10,25 @@ import torch
 from torch import Tensor, nn
 from torch.compiler import is_compiling
 
+import pestle
 from pestle import _native, _packed
 from pestle._native import linear_tensors
 from pestle.torch import _operators
 from pestle.torch._weight import QuantizedWeight
 
 # The names in a state_dict. None is "weight", so a float model cannot mistake codes for weights.
-STATE_NAMES = {part: f"weight_{part}" for part in ("values", *_packed.PARAMETERS)}
+STATE_NAMES = {part: f"weight_{part}" for part in _packed.PARTS}
 
 
-def pack(weight: Tensor, format: str) -> Tensor:
-    return torch.from_numpy(_native.pack(weight, format))
+def pack(weight: Tensor, format: str, group_size: int = 128, zero_points: bool = False) -> Tensor:
+    return torch.from_numpy(_native.pack(weight, format, group_size, zero_points))
 
 
 def pack_state(state: Mapping[str, Tensor], prefix: str) -> Tensor:
     parts = {
         part: state[prefix + name] for part, name in STATE_NAMES.items() if prefix + name in state
     }
-    format = str(parts["values"].dtype).removeprefix("torch.")
-    if format == "int8" and "scales" not in parts:
-        raise ValueError(f"{prefix}weight_scales is missing")
-    return torch.from_numpy(_packed.from_parts(parts, format))
+    return torch.from_numpy(_packed.from_parts(parts))
 
 
 def dtype_after(fn: Callable[[Tensor], Tensor], dtype: torch.dtype) -> torch.dtype:
@@ -49,12 +47,37 @@ class Linear(nn.Module):
 
     packed: Tensor
     bias: nn.Parameter | None
+    error: float | None = None
+    """Against the float layer on random input, if `quantize` made this one."""
     _weight: QuantizedWeight
 
-    def __init__(self, weight: Tensor, bias: Tensor | None = None, *, format: str = "int8") -> None:
+    def __init__(
+        self,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        *,
+        format: str = "int8",
+        group_size: int = 128,
+        zero_points: bool = False,
+    ) -> None:
         super().__init__()
         self.register_parameter("bias", None if bias is None else nn.Parameter(bias.clone()))
-        self.adopt(self, pack(weight, format), weight.dtype, transposed=False)
+        self.adopt(
+            self, pack(weight, format, group_size, zero_points), weight.dtype, transposed=False
+        )
+
+    @classmethod
+    def from_layer(cls, layer: pestle.Linear) -> Linear:
+        """Return a module with the very weights of a `pestle.Linear`, such as imported ones."""
+        if layer._activation_name is not None or (
+            layer._bias is not None and layer._bias.dtype.kind != "f"
+        ):
+            raise ValueError("the layer has an activation or an int32 bias; expected neither")
+        module = cls(
+            torch.empty(0, 0), None if layer._bias is None else torch.from_numpy(layer._bias)
+        )
+        module._hold(torch.from_numpy(layer._packed), torch.float32, transposed=False)
+        return module
 
     @classmethod
     def adopt(cls, module: nn.Module, packed: Tensor, dtype: torch.dtype, transposed: bool) -> None:
@@ -105,7 +128,7 @@ class Linear(nn.Module):
 
     def _parts(self) -> dict[str, Tensor]:
         return {
-            STATE_NAMES[part]: array for part, array in _native.unpack(self.weight.packed).items()
+            STATE_NAMES[part]: array for part, array in _packed.to_parts(self.weight.packed).items()
         }
 
     def _save_to_state_dict(
@@ -145,6 +168,7 @@ class Linear(nn.Module):
                 f"the shape is {shape}; expected {(self.out_features, self.in_features)}"
             )
         self._hold(packed, self.weight.dtype, self.weight.transposed)
+        self.error = None
 
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()

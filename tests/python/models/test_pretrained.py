@@ -1,8 +1,10 @@
 """Default settings on pretrained models, which these tests download from the Hugging Face hub."""
 
+import copy
 import math
 from pathlib import Path
 
+import gguf
 import pytest
 import torch
 import transformers
@@ -44,15 +46,33 @@ def test_minilm_embeddings():
     assert 0.995 <= cosine < 1 - 1e-6
 
 
+def perplexity(tokenizer, model):
+    windows = tokenizer(" ".join(SENTENCES), return_tensors="pt").input_ids.split(512, dim=1)
+    return math.exp(sum(model(ids, labels=ids).loss for ids in windows) / len(windows))
+
+
 def test_gpt2_perplexity(gpt2):
     tokenizer, *models = gpt2
-    windows = tokenizer(" ".join(SENTENCES), return_tensors="pt").input_ids.split(512, dim=1)
-    expected, actual = (
-        math.exp(sum(model(ids, labels=ids).loss for ids in windows) / len(windows))
-        for model in models
-    )
+    expected, actual = (perplexity(tokenizer, model) for model in models)
     print(f"perplexity {expected:.2f} in float, {actual / expected - 1:+.2%}")
     assert actual == pytest.approx(expected, rel=0.02)
+
+
+def test_int4_perplexity_is_no_worse_than_q4_0(gpt2):
+    tokenizer, model, _ = gpt2
+    rounded = copy.deepcopy(model)
+    for layer in rounded.transformer.h.modules():
+        if isinstance(layer, transformers.pytorch_utils.Conv1D):
+            data = gguf.quantize(
+                layer.weight.T.contiguous().numpy(), gguf.GGMLQuantizationType.Q4_0
+            )
+            layer.weight.copy_(
+                torch.from_numpy(gguf.dequantize(data, gguf.GGMLQuantizationType.Q4_0)).T
+            )
+    ours = pestle.torch.quantize(model, "int4", group_size=32, skip=["lm_head", torch.nn.Embedding])
+    actual, theirs = (perplexity(tokenizer, each) for each in (ours, rounded))
+    print(f"perplexity {actual:.2f} with int4 and {theirs:.2f} with Q4_0")
+    assert actual <= theirs
 
 
 def test_t5_next_tokens(t5):

@@ -137,3 +137,27 @@ def test_threads_share_a_layer(random):
 def test_names_what_is_wrong(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call(pestle.Linear(np.ones((3, 4))))
+
+
+@pytest.mark.parametrize(
+    ("options", "limit"),
+    [
+        ({"format": "int7"}, 0.03),
+        ({"format": "int4"}, 0.11),
+        ({"format": "int4", "group_size": 32, "zero_points": True}, 0.09),
+    ],
+)
+def test_narrow_formats_are_close_and_pickle(random, options, limit):
+    weight, x = random.standard_normal((40, 301)), random.standard_normal((5, 301))
+    layer = pestle.Linear(weight, **options)
+    assert np.linalg.norm(layer(x) - x @ weight.T) < limit * np.linalg.norm(x @ weight.T)
+    twin = pickle.loads(pickle.dumps(layer))
+    assert (twin.format, twin.nbytes) == (layer.format, layer.nbytes)
+    np.testing.assert_array_equal(twin(x), layer(x))
+
+
+def test_takes_grouped_codes():
+    layer = pestle.Linear.from_groups([[0, 15, 3]], [[0.1]], [[3]], group_size=32)
+    np.testing.assert_array_equal(layer.dequantize(), np.float32(0.1) * np.float32([[-3, 12, 0]]))
+    with pytest.raises(ValueError, match="expected 0 to 15"):
+        pestle.Linear.from_groups([[16]], [[1.0]])

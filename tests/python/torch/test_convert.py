@@ -96,6 +96,7 @@ def test_layers_that_do_more_stay_right(x):
 def test_parents_that_read_weights_run_the_kernels(x, mode):
     model = nn.TransformerEncoder(nn.TransformerEncoderLayer(48, 4, 64, batch_first=True), 2).eval()
     quantized = pestle.torch.quantize(model)
+    quantized.layers[0].register_forward_hook(lambda *_: None)  # Keeps the layers apart.
     padding = torch.arange(5).expand(3, 5) > 3
     expected = model(x, src_key_padding_mask=padding)
     with mode(), warnings.catch_warnings():

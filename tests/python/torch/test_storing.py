@@ -16,7 +16,7 @@ def reinitialized(model):
     return other
 
 
-@pytest.mark.parametrize("format", ["int8", "bfloat16", "float16", "float32"])
+@pytest.mark.parametrize("format", ["int8", "int7", "int4", "bfloat16", "float16", "float32"])
 def test_pickles_copies_and_round_trips_its_state(model, x, format):
     quantized = pestle.torch.quantize(model, format)
     whole, state = io.BytesIO(), io.BytesIO()
@@ -86,6 +86,21 @@ def test_reads_format_1(tmp_path):
     )
     layer = pestle.torch.load(nn.Linear(2, 2, bias=False), tmp_path / "1")
     assert layer.weight.dequantize().tolist() == [[0.5, -0.25], [14, 21.5]]
+
+
+def test_reads_int4_in_format_1(tmp_path):
+    tensors = {
+        "weight_values": torch.tensor([[0xF0, 0x03]], dtype=torch.uint8),
+        "weight_scales": torch.tensor([2.0]),
+        "weight_group_scales": torch.tensor([[0.25]], dtype=torch.float16),
+        "weight_group_zero_points": torch.tensor([[3]], dtype=torch.uint8),
+        "weight_form": torch.tensor([4, 32, 3], dtype=torch.int32),
+    }
+    safetensors.torch.save_file(
+        tensors, tmp_path / "1", {"pestle.model": "1", "pestle.aliases": "{}"}
+    )
+    layer = pestle.torch.load(nn.Linear(3, 1, bias=False), tmp_path / "1")
+    assert layer.weight.dequantize().tolist() == [[-1.5, 6, 0]]
 
 
 def test_a_file_that_does_not_fit_changes_nothing(model, quantized, x, tmp_path):

@@ -1,0 +1,189 @@
+"""Running recognised modules in their fused form, whenever nothing could tell the difference.
+
+A fused module keeps its class, its children and its state. Only its `forward` is new.
+"""
+
+import itertools
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.compiler import is_compiling
+from torch.nn.modules import module as _all_modules
+
+from pestle._native import is_plain_tensor
+from pestle.torch._families import Family, Stack, family_of
+from pestle.torch._masks import UnfusableError
+from pestle.torch._plans import FeedForwardPlan, StackPlan
+
+_is_training = operator.attrgetter("training")
+
+
+def _is_awake(hook: Callable[..., Any]) -> bool:
+    # Hugging Face leaves its hooks in place for good, and they act only while something collects.
+    collector = getattr(hook, "__globals__", {}).get("_active_collector")
+    return collector is None or bool(collector.get())
+
+
+class _Watch:
+    """Tells cheaply whether some modules have changed, or must be called one by one."""
+
+    def __init__(self, owner: nn.Module, roots: Iterable[nn.Module]) -> None:
+        self._modules = [module for root in roots for module in root.modules()]
+        self._fields = [vars(module) for module in self._modules if module is not owner]
+        self._hooks = [
+            hooks
+            for m in self._modules
+            if m is not owner
+            for hooks in (m._forward_hooks, m._forward_pre_hooks)
+        ] + [_all_modules._global_forward_hooks, _all_modules._global_forward_pre_hooks]
+        self._lists = [module for module in self._modules if isinstance(module, nn.ModuleList)]
+        tables = (table for m in self._modules for table in (m._modules, m._parameters, m._buffers))
+        self._tables = [owner._modules, *filter(None, tables)]
+        self._members = list(self._current())
+
+    def _current(self) -> Iterable[object]:
+        # A list of modules gets a new table when one is deleted.
+        tables = [*self._tables, *(modules._modules for modules in self._lists)]
+        return itertools.chain(*map(dict.values, tables), [self])
+
+    def has_changed(self) -> bool:
+        return not all(map(operator.is_, self._current(), self._members))
+
+    def needs_each_call(self) -> bool:
+        return (
+            any(map(_is_training, self._modules))
+            or any(map(operator.contains, self._fields, itertools.repeat("forward")))
+            or (
+                any(self._hooks)
+                and any(_is_awake(hook) for own in self._hooks for hook in own.values())
+            )
+        )
+
+
+class _View:
+    """A module, but for some attributes."""
+
+    def __init__(self, module: nn.Module, replaced: dict[str, object]) -> None:
+        vars(self).update(replaced, _viewed=module)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._viewed)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._viewed, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._viewed, name, value)
+
+
+def _unchanged(x: Tensor) -> Tensor:
+    return x
+
+
+class FusedForward:
+    """The `forward` of a fused module. `difference` and `obstacle` tell how its check went."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.__setstate__({"module": module})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"module": self._module}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._module: nn.Module = state["module"]
+        self._original = type(self._module).forward
+        self._family = family_of(self._module)
+        self._watch: _Watch | None = None
+        self._run: Callable[..., Any] | None = None
+        self.difference: float | None = None
+        self.obstacle: str | None = None
+
+    @property
+    def __wrapped__(self) -> Callable[..., Any]:
+        """Gives `inspect.signature` the original's."""
+        bound: Callable[..., Any] = self._original.__get__(self._module)
+        return bound
+
+    @property
+    def is_stack(self) -> bool:
+        return isinstance(self._family, Stack)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        run = None if is_compiling() else self.prepare()
+        # A module may collect such outputs itself, layer by layer.
+        if run is None or (
+            kwargs and any(name.startswith("output_") and kwargs[name] for name in kwargs)
+        ):
+            return self._original(self._module, *args, **kwargs)
+        return run(*args, **kwargs)
+
+    def prepare(self) -> Callable[..., Any] | None:
+        """Return the fused form if it can run now, after checking it if it is new."""
+        family, watch = self._family, self._watch
+        if family is None:
+            return None
+        if watch is None or watch.has_changed():
+            self._run = self.difference = self.obstacle = None
+            self._watch = watch = _Watch(self._module, self._roots(family))
+        if self.obstacle or watch.needs_each_call():
+            return None
+        if self._run is None and is_plain_tensor(torch.empty(0)):
+            try:
+                with torch.no_grad():
+                    self._run = self._plan(family)
+            # Another release of the model's code can fail the check in any of these ways.
+            except (UnfusableError, AttributeError, RuntimeError, TypeError, ValueError) as error:
+                self.obstacle = str(error)
+        return self._run
+
+    def _roots(self, family: Family) -> list[nn.Module]:
+        if isinstance(family, Stack):
+            paths = [family.layers]
+        elif family.is_inline:
+            paths = [family.up, family.activation, family.down]
+        else:
+            return [self._module]
+        return [
+            root
+            for path in paths
+            if isinstance(root := getattr(self._module, path, None), nn.Module)
+        ]
+
+    def _plan(self, family: Family) -> Callable[..., Any]:
+        module, original = self._module, self._original
+        if isinstance(family, Stack):
+            stack = StackPlan(list(getattr(module, family.layers)), family)
+            self.difference = stack.difference
+            view = _View(module, {family.layers: [stack]})
+            return lambda *args, **kwargs: original(view, *args, **kwargs)
+
+        part = FeedForwardPlan(module, family)
+        self.difference = part.difference
+        if not family.is_inline:
+            return lambda *args, **kwargs: (
+                part(*args)
+                if len(args) == 1 and not kwargs and is_plain_tensor(args[0])
+                else original(module, *args, **kwargs)
+            )
+        up, activation, down = (getattr(module, path) for path in family[:3])
+
+        def whole(x: Tensor) -> Any:
+            return part(x) if is_plain_tensor(x) else down(activation(up(x)))
+
+        view = _View(
+            module, {family.up: whole, family.activation: _unchanged, family.down: _unchanged}
+        )
+        return lambda *args, **kwargs: original(view, *args, **kwargs)
+
+
+def fuse(model: nn.Module) -> None:
+    """Fuse each recognised module. One that is training or has hooks is checked when it first can be."""
+    for module in model.modules():
+        if family_of(module) is not None and "forward" not in vars(module):
+            module.forward = FusedForward(module)
+        if isinstance(module.forward, FusedForward):
+            module.forward.prepare()
