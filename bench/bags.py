@@ -133,7 +133,5 @@ def run(options: argparse.Namespace) -> tuple[str, str]:
         ):
             times = _measure(lookups, rows, count * batch, length, threads, options.rounds)
             label = f"width {width}, {batch} bags of {length}"
-            scores.append(
-                Score(f"{count} × {format}, {threads}", label, times.pop("Pestle"), times)
-            )
+            scores.append(Score(f"{count} {format}, {threads}", label, times.pop("Pestle"), times))
     return reports(scores, "µs")

@@ -22,7 +22,7 @@ from torchao.quantization import Int8DynamicActivationInt8WeightConfig, quantize
 import pestle.torch
 from cases import Case
 from native import Native
-from pestle._timing import race, repeating
+from pestle._timing import Runner, race, repeating
 from report import table
 from scores import Score, reports
 
@@ -47,6 +47,13 @@ def pytorch_models(model: nn.Module) -> dict[str, Any]:
         "quantize_dynamic": torch.ao.quantization.quantize_dynamic(model, {nn.Linear}),
         "torchao": with_torchao,
     }
+
+
+def without_stragglers(calls: dict[str, Callable[[], object]]) -> dict[str, Runner]:
+    """Leave out a peer that takes five times as long as float32, as torchao does without VNNI."""
+    runners = {key: repeating(call) for key, call in calls.items()}
+    seconds = {key: min(run(1), run(1)) for key, run in runners.items()}
+    return {key: run for key, run in runners.items() if seconds[key] < 5 * seconds["float32"]}
 
 
 class _Plain(nn.Module):
@@ -173,18 +180,16 @@ def run(options: argparse.Namespace) -> tuple[str, str]:
                 [tokenize(SENTENCES[first : first + 4]) for first in range(100, 200, 4)],
                 Path(folder),
             )
+            names = [*encoders, *engines]
             for threads in options.threads:
                 torch.set_num_threads(threads)
                 encoders |= {key: make(threads) for key, make in engines.items()}
                 for label, batch in batches.items():
-                    times = race(
-                        {
-                            key: repeating(functools.partial(own, batch))
-                            for key, own in encoders.items()
-                        },
-                        options.rounds,
-                        threads,
+                    runners = without_stragglers(
+                        {key: functools.partial(encoders[key], batch) for key in names}
                     )
+                    names = list(runners)
+                    times = race(runners, options.rounds, threads)
                     scores.append(
                         Score(
                             f"{short}, {threads}",
@@ -194,7 +199,7 @@ def run(options: argparse.Namespace) -> tuple[str, str]:
                             _bound(native, model.config, batch, threads, options.rounds),
                         )
                     )
-        sample = tokenize(SENTENCES[:100])
+        sample = tokenize(SENTENCES[:24])
         vectors = {key: _embeddings(own, sample) for key, own in encoders.items()}
         accuracies += [
             [short, key, f"{torch.cosine_similarity(own, vectors['float32']).mean():.4f}"]

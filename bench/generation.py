@@ -8,7 +8,7 @@ import torch
 import transformers
 from torch import nn
 
-from encoders import SENTENCES, pytorch_models
+from encoders import SENTENCES, pytorch_models, without_stragglers
 from pestle._timing import race, repeating
 from scores import Score, reports
 
@@ -62,12 +62,15 @@ def run(options: argparse.Namespace) -> tuple[str, str]:
             "max_new_tokens": 32,
             "do_sample": False,
         }
+        brief = settings | {"min_new_tokens": 2, "max_new_tokens": 2}
+        names = without_stragglers(
+            {key: functools.partial(model.generate, **brief) for key, model in models.items()}
+        )
+        runners = {
+            key: repeating(functools.partial(models[key].generate, **settings)) for key in names
+        }
         for threads in options.threads:
             torch.set_num_threads(threads)
-            runners = {
-                key: repeating(functools.partial(model.generate, **settings))
-                for key, model in models.items()
-            }
             times = {
                 key: time / 1000 for key, time in race(runners, options.rounds, threads).items()
             }

@@ -2,7 +2,7 @@
 
 import contextlib
 import ctypes
-import sys
+import sysconfig
 from collections.abc import Callable, Iterator
 from ctypes import c_bool, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
@@ -12,7 +12,8 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-_LIBRARY = ctypes.CDLL(str(Path(sys.prefix, "lib/libggml-cpu.so")))
+# This package builds ggml for the CPU at hand, whereas conda-forge's build has no AVX.
+_LIBRARY = ctypes.CDLL(str(Path(sysconfig.get_path("platlib"), "llama_cpp/lib/libggml-cpu.so")))
 _F32, _Q4_0 = 0, 2
 
 

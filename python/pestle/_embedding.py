@@ -51,7 +51,7 @@ class _Lookups:
         allow_pruned: bool = False,
         dtype: DType = "float32",
     ) -> Array:
-        """Return the row of each id, along a new last axis. A group needs `offsets`, as for `bag`."""
+        """Return the row of each id, along a new last axis. A group needs `bag`'s `offsets`."""
         return self._native.lookup(
             indices, offsets, None, None, False, allow_pruned, dtype_number(dtype)
         )
@@ -174,7 +174,10 @@ class EmbeddingTable(_Lookups):
         return self._data.nbytes + (0 if self._remap is None else self._remap.nbytes)
 
     def __repr__(self) -> str:
-        return f"pestle.EmbeddingTable(rows={self.rows}, width={self.width}, format={self.format!r}, name={self.name!r})"
+        return (
+            f"pestle.EmbeddingTable(rows={self.rows}, width={self.width}, "
+            f"format={self.format!r}, name={self.name!r})"
+        )
 
 
 def _own_remap(remap: Array | None) -> NDArray[Any] | None:

@@ -77,7 +77,7 @@ def from_parts(parts: Mapping[str, Array], format: str | None = None) -> NDArray
 
 
 def split_outputs(packed: Array, sizes: Iterable[int]) -> list[NDArray[np.uint8]]:
-    """Return packed weights for consecutive runs of the outputs, which keep their common balance."""
+    """Return packed weights for consecutive runs of the outputs, all with the same balance."""
     parts, pieces, first = to_parts(packed), [], 0
     for size in sizes:
         rows = slice(first, first := first + size)

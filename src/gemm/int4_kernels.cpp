@@ -43,7 +43,7 @@ struct NibbleDot : DefaultTile {
     /// Sixteen products fit 16 bits, which saves the instruction that widens each pair.
     static constexpr Index kLongestRun = 32;
     PESTLE_INLINE static I32 accumulate(I32 sum, I32 input, I32 weights) {
-        return pinned(add_pair_products(sum, weights, input));
+        return add_pairs(sum, pair_products(weights, input));
     }
     PESTLE_INLINE static I32 total(I32 sum) { return join_pairs(sum); }
 #endif
@@ -55,7 +55,6 @@ struct GroupedEnds {
 
     template <int kRows, int kVectors>
     static void run(const Strip& strip) {
-        constexpr Index kWeightLines = ceil_div(Index{kVectors} * kVectorBytes, kCacheLine);
         const GroupTerms groups = strip.groups;
         const Index run_inputs = lesser(groups.size, NibbleDot::kLongestRun);
         const Index inputs = strip.steps * 8 / groups.planes;
@@ -98,10 +97,8 @@ struct GroupedEnds {
                         for_each_sum<kRows, kVectors>(
                             [&](int i, int j) PESTLE_INLINE_LAMBDA { sums[i][j] = splat(0); });
                         for (const std::byte* stop = k + run_inputs; k != stop;
-                             k += 8, b += step_stride, ahead += ahead_step) {
-                            prefetch_lines<kWeightLines>(ahead, ahead_step);
-                            if constexpr (kLanes < 16 && kVectors * kLanes == kGroupColumns)
-                                prefetch(b, 2048);
+                             k += 8, b += step_stride) {
+                            prefetch_weights<Index{kVectors} * kVectorBytes>(b, ahead, ahead_step);
                             unroll<2>([&](int phase) PESTLE_INLINE_LAMBDA {
                                 multiply_step<NibbleDot>(k, a_stride, b, phase, sums);
                             });

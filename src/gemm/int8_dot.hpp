@@ -110,7 +110,8 @@ struct Int8Dot : Int8DotBase {
 /// Inverting its bits cannot, and ~w = -w - 1 costs each sum only the magnitudes of the row's
 /// negative codes, which the row's offset puts back.
 struct Int8Dot : Int8DotBase {
-    static constexpr int kRows = 5;
+    static constexpr int kRows = kRegisters >= 32 ? 5 : 3;
+    static constexpr int kVectors = 4;
     static constexpr int kTallest = kRows;
     static constexpr DType kRowDType = DType::int8;
     static constexpr int kRowStepBytes = 8;
@@ -160,24 +161,22 @@ struct Int7Dot : Int8DotBase {
         const Index steps = strip.steps / 2 * 2;
         const Index a_stride = strip.a_stride;
         const Index step_stride = strip.step_stride;
-        const auto ahead_step = static_cast<std::uintptr_t>(2 * strip.ahead_step);
+        const auto ahead_step = static_cast<std::uintptr_t>(strip.ahead_step);
         for (const std::byte *b = strip.b, *end = b + steps * step_stride; b != end;
-             b += 2 * step_stride, a += 8, ahead += ahead_step) {
-            prefetch_lines<kWidth * kLanes / 8>(ahead, ahead_step);
-            if constexpr (kLanes < 16 && kWidth * kLanes == kGroupColumns) {
-                prefetch(b, 2048);
-                prefetch(b + step_stride, 2048);
-            }
+             b += 2 * step_stride, a += 8) {
+            unroll<2>([&](Index step) PESTLE_INLINE_LAMBDA {
+                prefetch_weights<kWidth * kVectorBytes>(b + step * step_stride, ahead, ahead_step);
+            });
             unroll<kHeight>([&](Index i) PESTLE_INLINE_LAMBDA {
                 const I32 first = input(a + i * a_stride, 0);
                 const I32 second = input(a + i * a_stride + 4, 0);
                 unroll<kWidth>([&](Index j) PESTLE_INLINE_LAMBDA {
-                    const I32 pairs =
-                        add_pair_products(splat(0), first, load_i32(b + j * kVectorBytes));
-                    sums[i][j] =
-                        pinned(sums[i][j] +
-                               join_pairs(add_pair_products(
-                                   pairs, second, load_i32(b + step_stride + j * kVectorBytes))));
+                    const I32 pairs = pair_products(first, load_i32(b + j * kVectorBytes));
+                    sums[i][j] = pinned(
+                        sums[i][j] +
+                        join_pairs(add_pairs(
+                            pairs,
+                            pair_products(second, load_i32(b + step_stride + j * kVectorBytes)))));
                 });
             });
         }

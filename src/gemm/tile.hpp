@@ -81,20 +81,34 @@ PESTLE_INLINE void prefetch_lines(std::uintptr_t address, std::uintptr_t bytes) 
     prefetch(address, 3 * kCacheLine);
 }
 
+/// The prefetches of one step that reads `kBytes` at `b`.
+template <Index kBytes>
+PESTLE_INLINE void prefetch_weights(const std::byte* b, std::uintptr_t& ahead,
+                                    std::uintptr_t ahead_step) {
+    prefetch_lines<ceil_div(kBytes, kCacheLine)>(ahead, ahead_step);
+    ahead += ahead_step;
+    // Hardware prefetchers are slow to follow a strip that skips most of each step.
+    if constexpr (kLanes < 16 && kBytes <= kCacheLine) prefetch(b, 2048);
+}
+
 template <class Dot, int kRows, int kVectors>
 PESTLE_INLINE void multiply_step(const std::byte* a, Index a_stride, const std::byte* b, int phase,
                                  typename Dot::Sum (&sums)[kRows][kVectors]) {
     const auto load = [&](Index j) PESTLE_INLINE_LAMBDA {
         return Dot::weights(b + j * kLanes * Dot::kUnitBytes, phase);
     };
-    // A single row is too wide to hold all its weights at once, and has no need to.
+    // A single row has no need to hold its weights, and a wide tile has no room: it reads them
+    // anew.
+    constexpr bool kHoldsWeights =
+        kRows > 1 && ((kRows + 1) * kVectors < kRegisters || kRegisters < 16);
     decltype(load(0)) weights[kVectors];
-    if constexpr (kRows > 1)
+    if constexpr (kHoldsWeights)
         unroll<kVectors>([&](int j) PESTLE_INLINE_LAMBDA { weights[j] = load(j); });
     unroll<kRows>([&](int i) PESTLE_INLINE_LAMBDA {
+        if constexpr (!kHoldsWeights && kRows > 1) PESTLE_RELOAD(b);
         const auto input = Dot::input(a + i * a_stride, phase);
         unroll<kVectors>([&](int j) PESTLE_INLINE_LAMBDA {
-            if constexpr (kRows == 1) weights[j] = load(j);
+            if constexpr (!kHoldsWeights) weights[j] = load(j);
             sums[i][j] = Dot::accumulate(sums[i][j], input, weights[j]);
         });
     });
@@ -102,7 +116,6 @@ PESTLE_INLINE void multiply_step(const std::byte* a, Index a_stride, const std::
 
 template <class Dot, class Ends, int kRows, int kVectors>
 void run_tiles(const Strip& strip) {
-    constexpr Index kWeightLines = ceil_div(Index{kVectors} * kLanes * Dot::kUnitBytes, kCacheLine);
     const Index a_stride = strip.a_stride;
     const Index step_stride = strip.step_stride;
     const std::byte* const end = strip.b + strip.steps * step_stride;
@@ -117,10 +130,7 @@ void run_tiles(const Strip& strip) {
         a += done * Dot::kRowStepBytes;
         for (const std::byte* b = strip.b + done * step_stride; b != end;
              b += step_stride, a += Dot::kRowStepBytes) {
-            prefetch_lines<kWeightLines>(ahead, ahead_step);
-            ahead += ahead_step;
-            // Hardware prefetchers are slow to follow a strip that skips most of each step.
-            if constexpr (kLanes < 16 && kVectors * kLanes == kGroupColumns) prefetch(b, 2048);
+            prefetch_weights<Index{kVectors} * kLanes * Dot::kUnitBytes>(b, ahead, ahead_step);
             unroll<Dot::kPhases>([&](int phase) PESTLE_INLINE_LAMBDA {
                 multiply_step<Dot>(a, a_stride, b, phase, sums);
             });

@@ -26,10 +26,14 @@
 // PESTLE_ACCUMULATE(instruction, intrinsic, sum, a, b) is `sum = intrinsic(sum, a, b)` for an x86
 // instruction that adds into its first operand. GCC copies such an accumulator out and back on each
 // use (bug 94663), which halves the speed of a tile; naming the instruction prevents it.
+// PESTLE_ADD_TO is the same for `sum = intrinsic(sum, a)`.
 #if defined(__GNUC__) && !defined(__clang__) && !defined(PESTLE_STANDARD_CXX)
 #define PESTLE_ACCUMULATE(instruction, intrinsic, sum, a, b) \
     __asm__(instruction " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#define PESTLE_ADD_TO(instruction, intrinsic, sum, a) \
+    __asm__(instruction " %1, %0, %0" : "+v"(sum) : "v"(a))
 #else
+#define PESTLE_ADD_TO(instruction, intrinsic, sum, a) (sum) = intrinsic(sum, a)
 #define PESTLE_ACCUMULATE(instruction, intrinsic, sum, a, b) (sum) = intrinsic(sum, a, b)
 #endif
 
@@ -49,6 +53,14 @@
 #define PESTLE_PIN(vector) static_cast<void>(vector)
 #else
 #define PESTLE_PIN(vector) __asm__("" : "+v"(vector))
+#endif
+
+// Makes the optimizer forget what it has read through a pointer, rather than spill registers to
+// keep it.
+#ifdef PESTLE_STANDARD_CXX
+#define PESTLE_RELOAD(pointer) static_cast<void>(pointer)
+#else
+#define PESTLE_RELOAD(pointer) __asm__("" : "+r"(pointer))
 #endif
 
 #ifdef PESTLE_X86

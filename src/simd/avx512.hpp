@@ -165,8 +165,13 @@ PESTLE_INLINE I32 dot_small_u8s8(I32 sum, I32 a, I32 b) {
     return sum;
 }
 
-PESTLE_INLINE I32 add_pair_products(I32 pairs, I32 a, I32 b) {
-    return {_mm512_add_epi16(pairs.raw, _mm512_maddubs_epi16(a.raw, b.raw))};
+PESTLE_INLINE I32 pair_products(I32 a, I32 b) {
+    return {_mm512_maddubs_epi16(a.raw, b.raw)};
+}
+PESTLE_INLINE I32 add_pairs(I32 sums, I32 pairs) {
+    PESTLE_ADD_TO("vpaddw", _mm512_add_epi16, sums.raw, pairs.raw);
+    PESTLE_PIN(sums.raw);
+    return sums;
 }
 PESTLE_INLINE I32 join_pairs(I32 pairs) {
     return {_mm512_madd_epi16(pairs.raw, _mm512_set1_epi16(1))};

@@ -25,32 +25,45 @@ class SelfAttention(nn.MultiheadAttention):
         average_attn_weights: bool = True,
         is_causal: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
-        # PyTorch's fused path would make float weights, and so would a product with strided input.
-        swaps = self.batch_first and query.dim() == 3
-        first = (query.transpose(0, 1) if swaps else query).contiguous()
-        others = [first if x is query else x.transpose(0, 1) if swaps else x for x in (key, value)]
-        output, weights = nn.functional.multi_head_attention_forward(
-            first,
-            others[0],
-            others[1],
-            self.embed_dim,
-            self.num_heads,
-            self.in_proj_weight,
-            self.in_proj_bias,
-            self.bias_k,
-            self.bias_v,
-            self.add_zero_attn,
-            self.dropout,
-            self.out_proj.weight,
-            self.out_proj.bias,
-            self.training,
-            key_padding_mask,
-            need_weights,
-            attn_mask,
-            average_attn_weights=average_attn_weights,
-            is_causal=is_causal,
+        is_plain = (
+            query is key is value
+            and query.dim() == 3
+            and self.bias_k is None
+            and not self.add_zero_attn
         )
-        return output.transpose(0, 1) if swaps else output, weights
+        if need_weights or not is_plain or (is_causal and attn_mask is None):
+            return super().forward(
+                query,
+                key,
+                value,
+                key_padding_mask,
+                need_weights,
+                attn_mask,
+                average_attn_weights,
+                is_causal,
+            )
+        # PyTorch's own code would multiply by the weights in ways that make float copies of them.
+        projected = self.in_proj(query if self.batch_first else query.transpose(0, 1))
+        if self.in_proj_bias is not None:
+            projected = projected + self.in_proj_bias
+        mask = _additive(attn_mask, query)
+        if mask is not None and mask.dim() == 3:
+            mask = mask.unflatten(0, (-1, self.num_heads))
+        if (padding := _additive(key_padding_mask, query)) is not None:
+            mask = padding[:, None, None] + (0 if mask is None else mask)
+        heads = projected.unflatten(-1, (3, self.num_heads, -1)).permute(2, 0, 3, 1, 4)
+        dropout = self.dropout if self.training else 0.0
+        attended = nn.functional.scaled_dot_product_attention(
+            heads[0], heads[1], heads[2], mask, dropout
+        )
+        output = self.out_proj(attended.transpose(1, 2).flatten(2))
+        return output if self.batch_first else output.transpose(0, 1), None
+
+
+def _additive(mask: Tensor | None, like: Tensor) -> Tensor | None:
+    if mask is None or mask.is_floating_point():
+        return mask
+    return like.new_zeros(mask.shape).masked_fill(mask, float("-inf"))
 
 
 def self_attentions(model: nn.Module) -> dict[str, nn.MultiheadAttention]:

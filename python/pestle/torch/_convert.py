@@ -193,7 +193,7 @@ def quantize(
     group_size: int = 128,
     zero_points: bool = False,
 ) -> Model:
-    """Return a copy of `model` whose linear layers, transformers and large embeddings run on Pestle.
+    """Return a copy of `model` whose layers, transformers and large embeddings run on Pestle.
 
     `format` is one of `pestle.Linear`'s, and `group_size` and `zero_points` are for "int4".
     `embedding_format` is one of `pestle.EmbeddingTable`'s; by default it is "int8" for an integer
@@ -218,8 +218,8 @@ def quantize(
         if module not in skipped and (is_float_layer(module) or _is_large_table(name, module))
     }
 
-    # Entering these modules' parameters as already copied lends the copy their float weights, which it
-    # then replaces. A module that stays float and has such a weight too gets a copy of its own.
+    # Entering these modules' parameters as already copied lends the copy their float weights, which
+    # it then replaces. A module that stays float and has such a weight too gets a copy of its own.
     copies: dict[int, Any] = {}
     for module in (*originals, *attentions):
         lent = "weight" if module in originals else "in_proj_weight"

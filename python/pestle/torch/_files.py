@@ -116,8 +116,9 @@ def _shapes(model: nn.Module) -> dict[str, tuple[int, ...]]:
 def load(model: Model, path: str | os.PathLike[str]) -> Model:
     """Fill `model` in place from a file of `save`, and return it.
 
-    The model has the saved one's architecture, in float or already quantized. It may be on the "meta"
-    device, and then never holds float weights. If the file does not fit, the model is left as it was.
+    The model has the saved one's architecture, in float or already quantized. It may be on the
+    "meta" device, and then never holds float weights. If the file does not fit, the model is left
+    as it was.
     """
     state, buffers, errors = _read(path)
     expected = _shapes(model)

@@ -3,6 +3,7 @@
 A fused module keeps its class, its children and its state. Only its `forward` is new.
 """
 
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterable
@@ -63,21 +64,14 @@ class _Watch:
         )
 
 
-class _View:
-    """A module, but for some attributes."""
-
-    def __init__(self, module: nn.Module, replaced: dict[str, object]) -> None:
-        vars(self).update(replaced, _viewed=module)
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return type(self._viewed)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._viewed, name)
-
-    def __setattr__(self, name: str, value: object) -> None:
-        setattr(self._viewed, name, value)
+def _call_with(replaced: dict[str, object], module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    """Run the module's own `forward` on a twin that differs in some attributes."""
+    twin = object.__new__(type(module))
+    fields = twin.__dict__ = vars(module) | replaced
+    count = len(fields)
+    result = type(module).forward(twin, *args, **kwargs)
+    vars(module).update(itertools.islice(fields.items(), count, None))
+    return result
 
 
 def _unchanged(x: Tensor) -> Tensor:
@@ -129,12 +123,13 @@ class FusedForward:
         if watch is None or watch.has_changed():
             self._run = self.difference = self.obstacle = None
             self._watch = watch = _Watch(self._module, self._roots(family))
-        if self.obstacle or watch.needs_each_call():
+        # A stack asks for itself, since its owner's `forward` may be what adds the hooks.
+        if self.obstacle or (not (self._run and self.is_stack) and watch.needs_each_call()):
             return None
         if self._run is None and is_plain_tensor(torch.empty(0)):
             try:
                 with torch.no_grad():
-                    self._run = self._plan(family)
+                    self._run = self._plan(family, watch)
             # Another release of the model's code can fail the check in any of these ways.
             except (UnfusableError, AttributeError, RuntimeError, TypeError, ValueError) as error:
                 self.obstacle = str(error)
@@ -153,13 +148,12 @@ class FusedForward:
             if isinstance(root := getattr(self._module, path, None), nn.Module)
         ]
 
-    def _plan(self, family: Family) -> Callable[..., Any]:
+    def _plan(self, family: Family, watch: _Watch) -> Callable[..., Any]:
         module, original = self._module, self._original
         if isinstance(family, Stack):
-            stack = StackPlan(list(getattr(module, family.layers)), family)
+            stack = StackPlan(list(getattr(module, family.layers)), family, watch.needs_each_call)
             self.difference = stack.difference
-            view = _View(module, {family.layers: [stack]})
-            return lambda *args, **kwargs: original(view, *args, **kwargs)
+            return functools.partial(_call_with, {family.layers: [stack]}, module)
 
         part = FeedForwardPlan(module, family)
         self.difference = part.difference
@@ -174,14 +168,12 @@ class FusedForward:
         def whole(x: Tensor) -> Any:
             return part(x) if is_plain_tensor(x) else down(activation(up(x)))
 
-        view = _View(
-            module, {family.up: whole, family.activation: _unchanged, family.down: _unchanged}
-        )
-        return lambda *args, **kwargs: original(view, *args, **kwargs)
+        replaced = {family.up: whole, family.activation: _unchanged, family.down: _unchanged}
+        return functools.partial(_call_with, dict(replaced), module)
 
 
 def fuse(model: nn.Module) -> None:
-    """Fuse each recognised module. One that is training or has hooks is checked when it first can be."""
+    """Fuse each recognised module. One that is training or has hooks is checked later."""
     for module in model.modules():
         if family_of(module) is not None and "forward" not in vars(module):
             module.forward = FusedForward(module)

@@ -1,5 +1,6 @@
 """Describing modules to the extension, and checking that the description computes what they do."""
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -125,7 +126,9 @@ class FeedForwardPlan:
 class StackPlan:
     """Stands in for all the layers of a stack, as if they were one."""
 
-    def __init__(self, layers: Sequence[nn.Module], family: Stack) -> None:
+    def __init__(
+        self, layers: Sequence[nn.Module], family: Stack, needs_each_call: Callable[[], bool]
+    ) -> None:
         kinds = {
             (type(layer), _get(layer, family.batch_first), _get(layer, family.causal))
             for layer in layers
@@ -135,7 +138,7 @@ class StackPlan:
         cls, self._batch_first, self._causal = kinds.pop()
         if not cls.__module__.startswith(("torch.nn.", "transformers.models.")):
             raise UnfusableError(f"its layers are of the class {cls.__name__}")
-        self._layers, self._family = layers, family
+        self._layers, self._family, self._needs_each_call = layers, family, needs_each_call
         self._names = list(inspect.signature(cls.forward).parameters)[2:]
         self._blocks = [_block(layer, family) for layer in layers]
         self.difference = max(map(self._check, layers, self._blocks))
@@ -160,12 +163,14 @@ class StackPlan:
         return getattr(self._layers[0], name)
 
     def __call__(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        try:
-            return self._run(self._blocks, x, dict(zip(self._names, args, strict=False), **kwargs))
-        except UnfusableError:
-            for layer in self._layers:
-                x = layer(x, *args, **kwargs)
-            return x
+        if not self._needs_each_call():
+            with contextlib.suppress(UnfusableError):
+                return self._run(
+                    self._blocks, x, dict(zip(self._names, args, strict=False), **kwargs)
+                )
+        for layer in self._layers:
+            x = layer(x, *args, **kwargs)
+        return x
 
     def _run(
         self, blocks: list[tuple[Any, ...]], x: Tensor, arguments: Mapping[str, Any]

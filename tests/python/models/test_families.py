@@ -115,6 +115,13 @@ def test_hidden_states_and_attention_maps(family):
     assert torch.equal(fused(**inputs).last_hidden_state, before)
 
 
+@torch.no_grad()
+def test_hidden_states_that_the_configuration_asks_for():
+    kind, options, inputs, _ = FAMILIES["vit"]
+    fused = pestle.torch.quantize(build(kind, options | {"output_hidden_states": True}))
+    assert [len(fused(**inputs).hidden_states) for _ in range(2)] == [3, 3]
+
+
 LOAD = """
 import sys, torch, transformers, pestle.torch
 with torch.device("meta"):

@@ -87,7 +87,7 @@ def test_hooks_and_training_go_layer_by_layer(x, calls):
         lambda model: model.layers.__delitem__(1),
         lambda model: model.layers.append(model.layers[0]),
         lambda model: setattr(model, "layers", model.layers[:1]),
-        lambda model: setattr(model.layers[0], "norm1", nn.Identity().eval()),
+        lambda model: setattr(model.layers[0], "norm1", nn.GroupNorm(1, 5).eval()),
         lambda model: setattr(model.layers[2].linear1, "forward", lambda x: x.new_ones(3, 5, 64)),
         lambda model: model.layers[1].norm2.weight.data.mul_(2),
         lambda model: setattr(model.layers[1].linear2, "bias", nn.Parameter(torch.arange(48.0))),
@@ -146,6 +146,7 @@ def test_storing(x, calls, tmp_path, format):
         assert pestle.torch.report(twin) == pestle.torch.report(fused)
 
 
+@torch.no_grad()
 def test_graphs_and_signature(x):
     model = encoder()
     fused = pestle.torch.quantize(model, "float32")
