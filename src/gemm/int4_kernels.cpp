@@ -99,7 +99,7 @@ struct GroupedEnds {
                         for (const std::byte* stop = k + run_inputs; k != stop;
                              k += 8, b += step_stride) {
                             prefetch_weights<Index{kVectors} * kVectorBytes>(b, ahead, ahead_step);
-                            unroll<2>([&](int phase) PESTLE_INLINE_LAMBDA {
+                            unroll<NibbleDot::kPhases>([&](int phase) PESTLE_INLINE_LAMBDA {
                                 multiply_step<NibbleDot>(k, a_stride, b, phase, sums);
                             });
                         }

@@ -1,5 +1,7 @@
 """Selecting, slicing and permuting segments."""
 
+import functools
+
 from pestle import _native
 from pestle._arrays import Array
 from pestle.jagged._gradients import attach, needs_gradient
@@ -11,7 +13,7 @@ def _gather(values: Array, starts: Array, offsets: Array, rows: int) -> Array:
         return result
     old_rows = len(values)
     return attach(
-        result, [values], [lambda g, *plan: _scatter_sum(g, *plan, rows=old_rows)], starts, offsets
+        result, [values], [functools.partial(_scatter_sum, rows=old_rows)], starts, offsets
     )
 
 
@@ -20,9 +22,7 @@ def _scatter_sum(values: Array, starts: Array, offsets: Array, rows: int) -> Arr
     if not needs_gradient(values):
         return result
     old_rows = len(values)
-    return attach(
-        result, [values], [lambda g, *plan: _gather(g, *plan, rows=old_rows)], starts, offsets
-    )
+    return attach(result, [values], [functools.partial(_gather, rows=old_rows)], starts, offsets)
 
 
 def _rows(values: Array) -> int:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable
 from typing import Any
 
 import safetensors.torch
@@ -137,6 +138,7 @@ def load(model: Model, path: str | os.PathLike[str]) -> Model:
         )
     found = {name: tuple(tensor.shape) for name, tensor in state.items()}
     converted: dict[object, Any] = {}
+    convert: Callable[[dict[str, Tensor], str], Any]
     used: list[str] = []
     swaps: dict[nn.Module, Any] = {}
     for name, layer in layers.items():
@@ -175,7 +177,7 @@ def load(model: Model, path: str | os.PathLike[str]) -> Model:
             )
 
     for layer, new in swaps.items():
-        dtype = layer.weight.dtype
+        dtype: Any = layer.weight.dtype
         if _is_table(layer):
             Table.adopt(layer, new, dtype)
         else:

@@ -47,7 +47,7 @@ class _Watch:
 
     def _current(self) -> Iterable[object]:
         # A list of modules gets a new table when one is deleted.
-        tables = [*self._tables, *(modules._modules for modules in self._lists)]
+        tables: list[Any] = [*self._tables, *(modules._modules for modules in self._lists)]
         return itertools.chain(*map(dict.values, tables), [self])
 
     def has_changed(self) -> bool:

@@ -46,7 +46,7 @@ def _activation(function: Callable[[Tensor], Tensor]) -> int:
     raise UnfusableError(f"its activation is none of {', '.join(_ACTIVATIONS)}")
 
 
-def _projection(module: nn.Module, path: str | None) -> tuple[Tensor, Tensor | None] | None:
+def _projection(module: nn.Module, path: str | None) -> tuple[Any, Any] | None:
     if path is None:
         return None
     layer, parent = module.get_submodule(path), module.get_submodule(path.rpartition(".")[0])

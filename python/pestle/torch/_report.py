@@ -46,7 +46,8 @@ def _fused_kind(forward: FusedForward) -> str:
 
 def report(model: nn.Module) -> Report:
     """Return an entry for each module that has weights or is fused."""
-    entries, seen = Report(), set()
+    entries = Report()
+    seen: set[int] = set()
     for name, module in model.named_modules():
         tensors = [*module.parameters(recurse=False), *module.buffers(recurse=False)]
         nbytes = sum(tensor.nbytes for tensor in tensors if id(tensor) not in seen)
