@@ -23,7 +23,8 @@ Tables::Tables(RowFormat format, Index width, Index bytes)
     for (Index row = distinct; row < rows; row += distinct) {
         std::copy_n(plain.data(), std::min(distinct, rows - row) * size, plain.data() + row * size);
     }
-    own = EmbeddingTable::from_bytes({plain.data(), rows, size}, spec);
+    own = std::make_unique<EmbeddingTable>(
+        EmbeddingTable::from_bytes({plain.data(), rows, size}, spec));
 
     // A table with rows of one byte has no gaps.
     const auto pages = std::make_shared<EmbeddingTable>(

@@ -13,7 +13,7 @@ struct Tables : Job {
     Index rows;
     Array<std::uint8_t> plain;           ///< Without gaps, in ordinary memory.
     std::shared_ptr<std::uint8_t> huge;  ///< The same on huge pages.
-    std::optional<EmbeddingTable> own;
+    std::unique_ptr<EmbeddingTable> own;
 };
 
 struct LookupJob : Job {

@@ -180,7 +180,7 @@ nb::list regroup(const nb::sequence& arrays, const std::vector<Index>& given_wid
     held.reserve(given_widths.size() + widths.size());
     for (const nb::handle object : arrays) {
         expect_axes("an array", held.emplace_back(object, "an array"), 2);
-        inputs.push_back(held.back().rows());
+        inputs.emplace_back(held.back().rows());
     }
     if (inputs.empty() || !std::ranges::equal(inputs, given_widths, {}, &ConstMatrix::cols)) {
         nb::list found;

@@ -128,8 +128,8 @@ PESTLE_INLINE std::int32_t encode_elements(const Rows values, Index width, F32 f
         const std::byte* source = values.first + i * values.stride;
         std::byte* row = rows + i * stride;
         for_each_vector(0, width, [&](Index column, auto count) PESTLE_INLINE_LAMBDA {
-            F32 value = load_floats(source, column, count);
-            if constexpr (Element::kSize == 1) value = value * factor;
+            const F32 given = load_floats(source, column, count);
+            const F32 value = Element::kSize == 1 ? given * factor : given;
             largest = max(largest, magnitude_bits(value) + splat(lift));
             store_elements<Element::kSize>(row + column * Element::kSize, Element::encode(value),
                                            count);

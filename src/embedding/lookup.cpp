@@ -244,7 +244,7 @@ private:
     }
 
     /// Returns false if an id is out of range.
-    [[nodiscard]] bool perform(const Task& task, const Stage& stage) const {
+    [[nodiscard]] bool perform(const Task& task, Stage stage) const {
         const Feature& feature = features_[task.feature];
         const Lookup& lookup = task.lookup;
         const int codec = static_cast<int>(lookup.plan.codec);

@@ -178,6 +178,7 @@ bool pool_bags(const Lookup& given, Pooling pooling, const Index* offsets,
     if constexpr (kWidth == Width::below_vector) count = width;
 
     Index first = offsets[0] - lookup.first;
+    // NOLINTNEXTLINE(misc-const-correctness): only kernels with passes use it.
     RowStream<kVectors * kStep> stream(lookup, first, passes);
     std::byte* target = out.first;
     for (const Index* offset = offsets + 1; offset != offsets + 1 + out.count;
@@ -333,7 +334,7 @@ bool read_rows(const Lookup& given, Index position, const RowsOfFloats<std::byte
             });
             codes += kCount * kStep;
             later += kCount * kStep;
-            floats += kCount * kVectorBytes;
+            floats += Index{kCount} * kVectorBytes;
         };
         for (Index turn = 0; turn < turns; ++turn)
             decode(std::integral_constant<int, kReadVectors>{}, kReadVectors * kStep);

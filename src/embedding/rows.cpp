@@ -80,7 +80,7 @@ void encode_rows(const ConstMatrix& values, const RowSpec& spec, const Matrix& b
     check.output("bytes", bytes);
     const KernelTable& table = kernels();
     const auto encode = table.embedding.encode[static_cast<int>(plan.codec)];
-    const auto encode_run = [&](Index first, Index count, const Stage& stage) {
+    const auto encode_run = [&](Index first, Index count, Stage stage) {
         for (Index row = first; bytes.cols > plan.bytes && row < first + count; ++row) {
             std::memset(bytes.at(row, plan.bytes), 0,
                         static_cast<std::size_t>(bytes.cols - plan.bytes));
@@ -106,12 +106,11 @@ void decode_rows(const ConstMatrix& bytes, const RowSpec& spec, const Matrix& va
     const KernelTable& table = kernels();
     const Lookup lookup = rows_in_order(plan, bytes);
     const auto read = table.embedding.read[static_cast<int>(plan.codec)];
-    for_each_run(
-        values.rows, plan.width, executor, [&](Index first, Index count, const Stage& stage) {
-            stage.write(table.quantize, values.block(first, 0, count, plan.width), DType::float32,
-                        [&](const Matrix& run) { read(lookup, first, float_rows(run)); });
-            return true;
-        });
+    for_each_run(values.rows, plan.width, executor, [&](Index first, Index count, Stage stage) {
+        stage.write(table.quantize, values.block(first, 0, count, plan.width), DType::float32,
+                    [&](const Matrix& run) { read(lookup, first, float_rows(run)); });
+        return true;
+    });
 }
 
 Mx4Rounding parse_mx4_rounding(std::string_view name) {
@@ -129,8 +128,8 @@ void encode_mx4(const ConstMatrix& values, const Matrix& bytes, Mx4Rounding roun
     const KernelTable& table = kernels();
     as_groups(values, bytes, [&](const ConstMatrix& from, const Matrix& to) {
         const Index width = round_up(from.cols, kMx4Group);
-        const Index failed = for_each_run(
-            from.rows, width, executor, [&](Index first, Index count, const Stage& stage) {
+        const Index failed =
+            for_each_run(from.rows, width, executor, [&](Index first, Index count, Stage stage) {
                 ConstMatrix run = from.block(first, 0, count, from.cols);
                 if (!has_dense_rows(run, DType::float32) || run.cols != width ||
                     run.row_stride != width) {
@@ -161,7 +160,7 @@ void decode_mx4(const ConstMatrix& bytes, const Matrix& values, Executor* execut
     const KernelTable& table = kernels();
     as_groups(values, bytes, [&](const Matrix& to, const ConstMatrix& from) {
         const Index width = round_up(to.cols, kMx4Group);
-        for_each_run(to.rows, width, executor, [&](Index first, Index count, const Stage& stage) {
+        for_each_run(to.rows, width, executor, [&](Index first, Index count, Stage stage) {
             const Matrix part = to.block(first, 0, count, to.cols);
             const bool is_direct = has_dense_rows(part, DType::float32) && part.cols == width &&
                                    part.row_stride == width;

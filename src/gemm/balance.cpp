@@ -177,7 +177,7 @@ void quantize_weights(const KernelTable& table, const ConstMatrix& weight, Layou
     const Index inputs = weight.cols;
     const bool is_grouped = has_groups(packed.format);
     // What an output's peak becomes. For groups it leaves their scales well within float16.
-    const float top = is_grouped ? 1024 : packed.format == Format::int7 ? 63 : 127;
+    const float top = is_grouped ? 1024.0F : packed.format == Format::int7 ? 63.0F : 127.0F;
     const auto* shares = packed.array<float>(packed.shares_offset);
     const auto* common = packed.array<float>(packed.common_offset);
     std::vector<float> stretch;

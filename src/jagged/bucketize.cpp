@@ -183,8 +183,8 @@ void bucketize(ConstIndices ids, ConstIndices lengths, const ConstMatrix& weight
             const Route* all_routes = routes;
             for (Index bag = run.begin; bag < run.end; ++bag) {
                 Index* own = counts + bag * shards;
-                for (Index first = bags.start(bag), i = first, end = bags.start(bag + 1); i < end;
-                     ++i) {
+                const Index first = bags.start(bag);
+                for (Index i = first, end = bags.start(bag + 1); i < end; ++i) {
                     const Index place = own[all_routes[i].shard]++;
                     given.like(to.ids).set(
                         place, keeps_ids ? given[i] : static_cast<Index>(all_routes[i].row));

@@ -21,7 +21,7 @@ public:
 
     /// `part` with dense rows of `dtype`, copied here if need be.
     [[nodiscard]] ConstMatrix read(const QuantizeKernels& kernels, const ConstMatrix& part,
-                                   DType dtype) const {
+                                   DType dtype) {
         if (has_dense_rows(part, dtype)) return part;
         const Matrix copy = as(dtype, part);
         copy_block(kernels, part, copy);
@@ -30,8 +30,7 @@ public:
 
     /// Has `fill` write `part` as dense rows of `dtype`, by way of this stage if need be.
     template <class Fill>
-    void write(const QuantizeKernels& kernels, const Matrix& part, DType dtype,
-               const Fill& fill) const {
+    void write(const QuantizeKernels& kernels, const Matrix& part, DType dtype, const Fill& fill) {
         if (has_dense_rows(part, dtype)) {
             fill(part);
             return;
@@ -42,7 +41,7 @@ public:
     }
 
     /// The room as a dense matrix with the shape of `like`.
-    [[nodiscard]] Matrix as(DType dtype, const ConstMatrix& like) const {
+    [[nodiscard]] Matrix as(DType dtype, const ConstMatrix& like) {
         return {memory_, dtype, like.rows, like.cols};
     }
 

@@ -63,7 +63,7 @@ public:
     }
 
     template <class... Parts>
-    [[noreturn]] void refuse(Parts... message) const {
+    [[noreturn]] void refuse(const Parts&... message) const {
         fail(operation_, message...);
     }
 

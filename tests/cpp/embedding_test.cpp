@@ -73,7 +73,8 @@ double pooled(const Call& call, const TestMatrix& weights, Index bag, Index colu
     double sum = 0;
     double peak = -HUGE_VAL;
     double count = 0;
-    for (Index first = call.offsets.data()[bag], i = first; i < call.offsets.data()[bag + 1]; ++i) {
+    const Index first = call.offsets.data()[bag];
+    for (Index i = first; i < call.offsets.data()[bag + 1]; ++i) {
         count += call.ids.data()[i] != table.view.padding_id ? 1 : 0;
         const double* row = table.row_of(call.ids.data()[i]);
         if (row == nullptr) continue;

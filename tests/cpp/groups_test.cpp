@@ -39,7 +39,7 @@ TEST(Groups, ImportedCodesAreKeptAndMultipliedExactly) {
         });
         // Whole numbers that span 255 become codes without rounding.
         const Index low = -random.between(0, 255);
-        const Index most = random.pick<Index>({0, 255});
+        const auto most = random.pick<Index>({0, 255});
         const TestMatrix x(DType::float32, rows, inputs, [&](Index, Index k) {
             return static_cast<double>(low + (k % 16 == 0 ? 0
                                               : k % 16 == 1 || random.one_in(2)

@@ -68,7 +68,7 @@ TEST(JaggedIds, UniqueMatchesASet) {
     for_seeds(80, [](Random& random) {
         const Numbers offsets = offsets_of(random.one_in(4) ? Numbers{3000} : any_lengths(random));
         const DType dtype = any_index_type(random);
-        const Index spread =
+        const auto spread =
             random.pick<Index>({1, 1000, dtype == DType::int32 ? 1 << 23 : Index{1} << 55});
         Numbers ids = any_numbers(random, offsets.back(), -200, 200);
         for (Index& id : ids) id *= spread;
@@ -121,7 +121,7 @@ TEST(JaggedIds, BucketizeFollowsItsRule) {
     for_seeds(60, [](Random& random) {
         const Numbers lengths = any_lengths(random, 2);
         const Numbers offsets = offsets_of(lengths);
-        const Index largest = random.pick<Index>({50, INT32_MAX, Index{1} << 50});
+        const auto largest = random.pick<Index>({50, INT32_MAX, Index{1} << 50});
         const Numbers ids = any_numbers(random, offsets.back(), 0, largest);
         const Index shards = random.between(1, 5);
         const Numbers sizes = any_numbers(random, 2, 1, largest / 4);

@@ -220,7 +220,7 @@ TEST(Jagged, ProductsMatchPlainLoops) {
 TEST(Jagged, RegroupsColumns) {
     for_seeds(30, [](Random& random) {
         const Arrays a(random, random.pick({DType::float32, DType::uint8}));
-        const Index rows = random.pick<Index>({0, 3, 300});
+        const auto rows = random.pick<Index>({0, 3, 300});
         const TestMatrix inputs[] = {a.matrix(rows, 150), a.matrix(rows, 60)};
         const ConstMatrix views[] = {inputs[0], inputs[1]};
         const jagged::Columns blocks[] = {{1, 57, 3}, {-1, 0, 2}, {0, 10, 140}, {1, 0, 0}};
