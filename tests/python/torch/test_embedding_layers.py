@@ -98,9 +98,10 @@ def test_graphs(ids):
     graphs = [
         torch.compile(model, fullgraph=True, backend="aot_eager"),
         torch.export.export(model, (ids,)).module(),
-        torch.jit.trace(model, ids),
         torch.fx.symbolic_trace(model),
     ]
+    if hasattr(torch.jit, "trace"):
+        graphs.append(torch.jit.trace(model, ids))
     for graph in graphs:
         assert torch.equal(graph(ids + 0), model(ids))
         assert torch.equal(graph(ids // 2), model(ids // 2))

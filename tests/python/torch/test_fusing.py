@@ -154,7 +154,13 @@ def test_graphs_and_signature(x):
     torch.testing.assert_close(
         torch.compile(fused, fullgraph=True, backend="aot_eager")(x), model(x), atol=2e-5, rtol=0
     )
-    traced = torch.jit.trace(fused, x, check_trace=False)
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no TorchScript")
+@torch.no_grad()
+def test_torchscript_traces_the_layers(x):
+    model = encoder()
+    traced = torch.jit.trace(pestle.torch.quantize(model, "float32"), x, check_trace=False)
     torch.testing.assert_close(traced(-x), model(-x), atol=2e-5, rtol=0)
 
 
