@@ -45,6 +45,7 @@ if(PESTLE_X86)
                          KERNELS gemm/int4_kernels gemm/int8_kernels)
   pestle_instruction_set(avx512bf16 PARENT avx512vnni GNU -mavx512bf16 MSVC /arch:AVX512
                          KERNELS gemm/bfloat16_kernels)
+  pestle_instruction_set(avx512zen PARENT avx512bf16 MSVC /arch:AVX512 KERNELS gemm/pair_kernels)
 elseif(PESTLE_ARM64)
   pestle_instruction_set(neon PARENT portable)
   pestle_instruction_set(neondot PARENT neon GNU -march=armv8.2-a+dotprod

@@ -28,7 +28,11 @@ struct Gemm {
 
     [[nodiscard]] bool sums_fit() const { return largest_sum <= INT32_MAX; }
     [[nodiscard]] const Product& product() const {
-        return table.gemm.products[static_cast<int>(weights.format)];
+        const int format = static_cast<int>(weights.format);
+        const bool pairs =
+            y.rows >= kFewestPairedRows && table.gemm.paired[format].tile_rows != 0 &&
+            (!has_groups(weights.format) || weights.group_size >= kSmallestPairedGroup);
+        return (pairs ? table.gemm.paired : table.gemm.products)[format];
     }
 };
 

@@ -115,7 +115,7 @@ bool InputPlan::quantize_floats(const Gemm& gemm, const Part& part) const {
         {x.at(0, 0), 4 * x.row_stride, x.rows, x.cols,
          weights.array<float>(weights.input_scales_offset, part.block.first),
          weights.array<float>(weights.common_offset, part.block.first), codes, stride, part.terms,
-         part.outliers, weights.format == Format::int7 ? 127.0F : 255.0F});
+         part.outliers, static_cast<float>(top_input_code(weights.format))});
     if (recodes_) {
         gemm.product().pack_rows({codes, stride, x.rows, x.cols, false,
                                   weights.zero_points_offset != 0, part.target, stride_, part.terms,

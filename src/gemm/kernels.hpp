@@ -33,6 +33,18 @@ PESTLE_INLINE constexpr bool has_groups(Format format) {
     return format >= Format::int4;
 }
 
+/// The code of the greatest value in a row that is quantized on the fly. Rounding may add one. The
+/// narrow formats leave room for a code and a weight to share a byte (see pair_kernels.cpp).
+PESTLE_INLINE constexpr int top_input_code(Format format) {
+    return format == Format::int7 ? 127 : format == Format::int4 ? 239 : 255;
+}
+
+/// Pair sums have terms for each column and each group, which fewer rows or inputs do not repay.
+inline constexpr Index kFewestPairedRows = 16;
+inline constexpr Index kSmallestPairedGroup = 64;
+/// The most inputs in one block of integer weights.
+inline constexpr Index kLongestCodeBlock = 4096;
+
 /// What an 8-bit row contributes besides its codes, over one block of K.
 struct RowTerms {
     float scale;
@@ -210,6 +222,8 @@ struct ColumnTally {
 
 struct GemmKernels {
     Product products[kFormats];
+    /// Where `tile_rows` is not 0, a product with the same results that is faster on many rows.
+    Product paired[kFormats];
 
     /// Returns whether any row has outliers. A row that is not finite gets a NaN scale.
     bool (*quantize_rows)(const FloatRows& rows);

@@ -22,7 +22,7 @@ Layout Layout::plan(Format format, Index outputs, Index inputs, Extras extras) {
     // A strip of one block, and the input rows that it meets, share the second-level cache. An int8
     // block is also far too short for its sums to overflow.
     constexpr Index kStepsPerLine = kCacheLine / 4;
-    const Index longest = is_coded ? 4096 / layout.depth : 512;
+    const Index longest = is_coded ? kLongestCodeBlock / layout.depth : 512;
     layout.blocks = greater(ceil_div(layout.steps, longest), 1);
     layout.block_steps = round_up(ceil_div(layout.steps, layout.blocks),
                                   greater(kStepsPerLine, group / layout.depth));

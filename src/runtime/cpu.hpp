@@ -11,6 +11,7 @@ struct CpuFeatures {
     bool avx512 = false;  ///< F, BW, DQ and VL.
     bool avx512vnni = false;
     bool avx512bf16 = false;
+    bool avx512zen = false;  ///< The same on an AMD core.
     bool neon = false;
     bool neondot = false;
     bool i8mm = false;

@@ -43,6 +43,8 @@ CpuFeatures detect_cpu_features() {
     cpu.avx512 = cpu.avx2 && has_bits(saved_by_os, 5, 6, 7) && has_bits(leaf7.ebx, 16, 17, 30, 31);
     cpu.avx512vnni = cpu.avx512 && has_bits(leaf7.ecx, 11);
     cpu.avx512bf16 = cpu.avx512vnni && has_bits(leaf7_1.eax, 5);
+    constexpr std::uint32_t kAuthenticAmd = 0x68747541;  // "Auth"
+    cpu.avx512zen = cpu.avx512bf16 && cpuid(0).ebx == kAuthenticAmd;
     return cpu;
 }
 

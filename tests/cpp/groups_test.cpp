@@ -21,7 +21,7 @@ TestMatrix any_codes(Random& random, Index rows, Index cols, int bits) {
 
 TEST(Groups, ImportedCodesAreKeptAndMultipliedExactly) {
     for_seeds(80, [](Random& random) {
-        const Index rows = random.between(1, 13);
+        const Index rows = random.between(1, 13) + (random.one_in(2) ? 15 : 0);
         const Index outputs = random.between(1, 80);
         const Index inputs = random.between(2, 300) + (random.one_in(12) ? 4096 : 0);
         const int bits = random.pick({4, 4, 8});
@@ -37,13 +37,14 @@ TEST(Groups, ImportedCodesAreKeptAndMultipliedExactly) {
             return scales(n, k / size) *
                    (codes(n, k) - (has_zero_points ? zero_points(n, k / size) : 1 << (bits - 1)));
         });
-        // Whole numbers that span 255 become codes without rounding.
-        const Index low = -random.between(0, 255);
-        const auto most = random.pick<Index>({0, 255});
+        // Whole numbers that span the format's codes become codes without rounding.
+        const Index top = bits == 4 ? 239 : 255;
+        const Index low = -random.between(0, top);
+        const auto most = random.pick<Index>({0, top});
         const TestMatrix x(DType::float32, rows, inputs, [&](Index, Index k) {
             return static_cast<double>(low + (k % 16 == 0 ? 0
                                               : k % 16 == 1 || random.one_in(2)
-                                                  ? 255
+                                                  ? top
                                                   : random.between(0, most)));
         });
         const std::vector<double> expected =
@@ -68,6 +69,34 @@ TEST(Groups, ImportedCodesAreKeptAndMultipliedExactly) {
             const double tolerance = 1e-4 * static_cast<double>(inputs << bits);
             for (Index i = 0; i < rows * outputs; ++i)
                 ASSERT_NEAR(y(i / outputs, i % outputs), expected.data()[i], tolerance);
+        });
+    });
+}
+
+// Many rows may take the pair-sum loop, and one row never does.
+TEST(NarrowFormats, GiveARowTheSameBitsInAnyBatch) {
+    for_seeds(40, [](Random& random) {
+        const Index rows = random.between(16, 45);
+        const Index outputs = random.between(1, 80);
+        const Index inputs = random.between(1, 400) + (random.one_in(10) ? 4096 : 0);
+        const bool is_extreme = random.one_in(2);
+        const auto any = [&](Index, Index) {
+            return is_extreme ? random.pick({-1.0, 1.0}) : random.bell();
+        };
+        const TestMatrix weight(DType::float32, outputs, inputs, any);
+        const TestMatrix x(DType::float32, rows, inputs, any);
+        const PackedWeights weights =
+            random.one_in(2) ? PackedWeights(weight, Format::int7)
+                             : PackedWeights(weight, Grouping{Index{32} << random.between(0, 3),
+                                                              random.one_in(2)});
+        on_every_isa([&] {
+            const TestMatrix together(DType::float32, rows, outputs);
+            const TestMatrix apart(DType::float32, rows, outputs);
+            linear(x, weights, together, {.executor = any_executor(random)});
+            for (Index row = 0; row < rows; ++row)
+                linear(ConstMatrix(x).block(row, 0, 1, inputs), weights,
+                       Matrix(apart).block(row, 0, 1, outputs));
+            EXPECT_EQ(together.values(), apart.values());
         });
     });
 }
