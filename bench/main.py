@@ -8,7 +8,17 @@ from pathlib import Path
 
 import pestle
 
-SUITES = ["linear", "lookups", "bags", "operators", "narrow", "encoders", "generation"]
+SUITES = [
+    "linear",
+    "lookups",
+    "bags",
+    "operators",
+    "training",
+    "dlrm",
+    "narrow",
+    "encoders",
+    "generation",
+]
 """Each is a module with `add_options(parser)`, and a `run(options)` that returns two reports."""
 
 

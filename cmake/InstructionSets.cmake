@@ -7,7 +7,7 @@ set(PESTLE_KERNELS
     gemm/int8_kernels gemm/packing_kernels gemm/strip_kernels
     embedding/encode_kernels embedding/lookup_kernels
     jagged/arithmetic_kernels jagged/index_kernels jagged/move_kernels
-    transformer/attention_kernels)
+    training/update_kernels transformer/attention_kernels)
 
 # Declares a set that has src/simd/<name>.hpp and a flag of the same name in CpuFeatures. It compiles
 # the KERNELS that it speeds up, or all of them, with its PARENT's flags and its own, and takes the

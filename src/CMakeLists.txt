@@ -7,7 +7,9 @@ set(sources
   c/linear.cpp
   c/quantize.cpp
   c/runtime.cpp
+  c/training.cpp
   c/transformer.cpp
+  embedding/batch.cpp
   embedding/lookup.cpp
   embedding/row_spec.cpp
   embedding/rows.cpp
@@ -39,6 +41,9 @@ set(sources
   runtime/memory.cpp
   runtime/parallel.cpp
   runtime/thread_pool.cpp
+  training/backward.cpp
+  training/pruning.cpp
+  training/training.cpp
   transformer/attention.cpp
   transformer/operands.cpp
   transformer/transformer.cpp)

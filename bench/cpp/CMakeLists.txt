@@ -2,7 +2,8 @@
 set(PESTLE_PEERS "" CACHE PATH "A conda environment with pytorch-cpu and onednn; empty for no peers")
 find_package(Threads REQUIRED)
 
-add_library(pestle_bench MODULE bound.cpp contestant.cpp lookup_job.cpp pestle_linear.cpp pestle_lookup.cpp)
+add_library(pestle_bench MODULE bound.cpp contestant.cpp lookup_job.cpp pestle_linear.cpp
+            pestle_lookup.cpp row_traffic.cpp)
 set_target_properties(pestle_bench PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 target_include_directories(pestle_bench PRIVATE "${PROJECT_SOURCE_DIR}/src")
 target_link_libraries(pestle_bench PRIVATE pestle Threads::Threads)

@@ -57,6 +57,10 @@ struct LookupOptions {
     /// nothing to a bag, and a plain lookup gives zeros for it.
     bool allow_pruned = false;
     Executor* executor = nullptr;
+    /// For variable batch sizes, the integer number of bags for each feature (row) and rank
+    /// (column). Bags go by feature, rank and sample. Pooled output is one row, by rank, feature
+    /// and sample.
+    ConstMatrix batch_sizes{};
 };
 
 /// Pools a batch of B bags for each feature. Bag b of feature f holds the ids from

@@ -376,6 +376,7 @@ typedef struct pestle_lookup_options {
     pestle_matrix weights;
     int positional;
     int allow_pruned;
+    pestle_matrix batch_sizes;
 } pestle_lookup_options;
 
 /* There is a table for each of `features` features. `options` may be NULL. */
@@ -392,6 +393,75 @@ PESTLE_EXPORT pestle_status pestle_lookup_rows(const pestle_table_view* tables, 
 PESTLE_EXPORT pestle_status pestle_update_rows(const pestle_table_view* table, pestle_indices ids,
                                                pestle_matrix values,
                                                const pestle_executor* executor);
+
+/* ---- Training tables ---- */
+
+typedef int32_t pestle_optimizer;
+enum {
+    PESTLE_SGD,
+    PESTLE_ADAGRAD,
+    PESTLE_ROWWISE_ADAGRAD,
+    PESTLE_ADAM,
+    PESTLE_PARTIAL_ROWWISE_ADAM,
+    PESTLE_LAMB,
+    PESTLE_PARTIAL_ROWWISE_LAMB,
+    PESTLE_LARS,
+    PESTLE_NO_OPTIMIZER
+};
+
+typedef int32_t pestle_decay;
+enum { PESTLE_USUAL_DECAY, PESTLE_L2_DECAY, PESTLE_DECOUPLED_DECAY };
+
+/* Fields that a table has no use for are zero. */
+typedef struct pestle_training_table {
+    pestle_matrix weights;
+    pestle_matrix states[2];
+    pestle_indices addresses;
+    float* utilities;
+    const char* name;
+} pestle_training_table;
+
+/* All but the first two fields may be zero. */
+typedef struct pestle_training_batch {
+    pestle_indices ids;
+    pestle_indices offsets;
+    pestle_pooling pooling;
+    int unpooled;
+    pestle_matrix weights;
+    pestle_matrix batch_sizes;
+} pestle_training_batch;
+
+typedef struct pestle_training_options {
+    pestle_optimizer optimizer;
+    double learning_rate;
+    double epsilon;
+    double beta1;
+    double beta2;
+    double trust;
+    double weight_decay;
+    pestle_decay decay;
+    double max_gradient;
+    double max_norm;
+    int stochastic_rounding;
+    uint64_t seed;
+    int64_t prune_interval;
+    int64_t steps;
+} pestle_training_options;
+
+PESTLE_EXPORT pestle_training_options pestle_default_training_options(void);
+PESTLE_EXPORT pestle_status pestle_state_width(pestle_optimizer optimizer, int state, int64_t width,
+                                               int64_t* columns);
+PESTLE_EXPORT pestle_status pestle_start_pruning(const pestle_training_table* table);
+
+/* `feature_tables` is all zeros for one feature on each table. `weights_gradient` may be NULL. */
+PESTLE_EXPORT pestle_status pestle_forward(const pestle_training_table* tables, int64_t count,
+                                           pestle_indices feature_tables,
+                                           const pestle_training_batch* batch, pestle_matrix out,
+                                           const pestle_executor* executor);
+PESTLE_EXPORT pestle_status pestle_backward(
+    const pestle_training_table* tables, int64_t count, pestle_indices feature_tables,
+    const pestle_training_batch* batch, pestle_matrix gradient, pestle_training_options* options,
+    const pestle_matrix* weights_gradient, const pestle_executor* executor);
 
 /* ---- Jagged arrays ---- */
 

@@ -9,5 +9,6 @@
 #include "pestle/quantize.hpp"
 #include "pestle/rows.hpp"
 #include "pestle/runtime.hpp"
+#include "pestle/training.hpp"
 #include "pestle/transformer.hpp"
 #include "pestle/weights.hpp"

@@ -11,6 +11,7 @@ nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
   module.cpp
   quantize.cpp
   torch_bridge.cpp
+  training.cpp
   transformer.cpp)
 target_compile_options(nanobind-static PRIVATE -w)
 target_link_libraries(_native PRIVATE pestle)

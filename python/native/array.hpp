@@ -185,6 +185,7 @@ void bind_jagged(nb::module_& module);
 void bind_jagged_indices(nb::module_& module);
 void bind_linear(nb::module_& module);
 void bind_quantize(nb::module_& module);
+void bind_training(nb::module_& module);
 void bind_transformer(nb::module_& module);
 
 }  // namespace pestle::python

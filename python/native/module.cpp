@@ -36,5 +36,6 @@ NB_MODULE(_native, module) {
     python::bind_linear(module);
     python::bind_quantize(module);
     python::bind_torch(module);
+    python::bind_training(module);
     python::bind_transformer(module);
 }

@@ -56,6 +56,6 @@ if hasattr(os, "register_at_fork"):
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name == "torch":
-        return importlib.import_module("pestle.torch")
+    if name in ("fbgemm", "torch"):
+        return importlib.import_module(f"pestle.{name}")
     raise AttributeError(f"module 'pestle' has no attribute {name!r}")

@@ -141,3 +141,23 @@ def bucketize(
     places: bool,
     /,
 ) -> tuple[Any, Any, Any, Any, Any]: ...
+def state_width(optimizer: str, state: int, width: int, /) -> int: ...
+def start_pruning(table: tuple[Any, ...], /) -> None: ...
+def make_like(like: Any, shape: Sequence[int], /) -> Any: ...
+def train_forward(
+    tables: Sequence[tuple[Any, ...]],
+    features: Sequence[int],
+    batch: tuple[Any, ...],
+    shape: Sequence[int],
+    dtype: int,
+    /,
+) -> Any: ...
+def train_backward(
+    tables: Sequence[tuple[Any, ...]],
+    features: Sequence[int],
+    batch: tuple[Any, ...],
+    gradient: Any,
+    options: tuple[Any, ...],
+    wants_weights_gradient: bool,
+    /,
+) -> Any: ...

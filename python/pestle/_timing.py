@@ -28,7 +28,7 @@ def calls_per_sample(run: Runner) -> int:
     return max(round(count * SAMPLE_SECONDS / seconds), 1)
 
 
-def _wait_for_idle_threads() -> None:
+def wait_for_idle_threads() -> None:
     """Return when the previous contestant's threads have stopped spinning, or after a second."""
     nap = 0.005
     for _ in range(200):
@@ -48,7 +48,7 @@ def race(runners: Mapping[str, Runner], rounds: int, threads: int) -> dict[str, 
     for _ in range(rounds):
         for name, run in runners.items():
             if threads > 1:
-                _wait_for_idle_threads()
+                wait_for_idle_threads()
             run(counts[name] // 2 + 1)
             samples[name].append(run(counts[name]) / counts[name] * 1e6)
     return {name: statistics.median(times) for name, times in samples.items()}

@@ -30,10 +30,11 @@ pestle_status look_up(const char* operation, const pestle_table_view* tables, in
                       const pestle_lookup_options* options, const pestle_executor* executor) {
     return guard([&] {
         const pestle_lookup_options given = options != nullptr ? *options : pestle_lookup_options{};
-        kLookup(convert_all<TableView>(operation, "tables", tables, features, as_view),
-                as_indices(ids), as_indices(offsets), as_matrix(out),
-                {as_enum<Pooling>(given.pooling), as_matrix(given.weights), given.positional != 0,
-                 given.allow_pruned != 0, HostExecutor(executor).get()});
+        kLookup(
+            convert_all<TableView>(operation, "tables", tables, features, as_view), as_indices(ids),
+            as_indices(offsets), as_matrix(out),
+            {as_enum<Pooling>(given.pooling), as_matrix(given.weights), given.positional != 0,
+             given.allow_pruned != 0, HostExecutor(executor).get(), as_matrix(given.batch_sizes)});
     });
 }
 

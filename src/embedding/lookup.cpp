@@ -8,8 +8,7 @@
 #include <atomic>
 #include <bit>
 
-#include "embedding/table_ids.hpp"
-#include "jagged/segments.hpp"
+#include "embedding/batch.hpp"
 #include "quantize/copy.hpp"
 #include "runtime/kernel_table.hpp"
 #include "runtime/memory.hpp"
@@ -30,9 +29,10 @@ constexpr double kLongestTaskNs = 20'000;
 constexpr double kShortestTaskNs = 2000;
 constexpr Index kStagedFloats = 4096;
 
+/// A part of the batch, as work.
 struct Feature {
+    const Batch::Part& part;
     Lookup lookup;
-    Index column;
     Index first_task;
     Index tasks;
     Index bag_cost;  ///< In ids.
@@ -40,7 +40,7 @@ struct Feature {
     bool is_one_hot;  ///< Whether each bag is just one row, which then needs no pooling.
 };
 
-/// A range of the output's rows, and a lookup that has their ids.
+/// A range of a feature's output rows, and a lookup that has their ids.
 struct Task {
     Index feature;
     Index begin;
@@ -50,32 +50,27 @@ struct Task {
 
 class Lookups {
 public:
-    /// Without `pools`, `bags` only says which ids are whose.
-    Lookups(const Check& check, Features tables, ConstIndices ids, const Segments& bags,
+    Lookups(const Check& check, Features tables, ConstIndices ids, ConstIndices offsets,
             const Matrix& out, const LookupOptions& options, bool pools)
         : check_(check),
           tables_(tables.tables),
-          count_(tables.count),
           ids_(ids),
-          bags_(bags),
-          batch_(bags.count() / tables.count),
+          batch_(check, tables, ids, offsets, options.batch_sizes, {"out", out, pools}),
+          count_(std::ssize(batch_.parts())),
           out_(out),
           options_(options),
           pools_(pools),
           memory_(count_ * Index{sizeof(Feature)}),
           features_(memory_.as<Feature>()) {
-        Index column = 0;
+        check.output("out", out);
+        check.disjoint("ids", ids.row(), out);
+        check_weights(tables.count);
         for (Index number = 0; number < count_; ++number) {
             const Feature& feature =
-                *new (features_ + number) Feature(plan_feature(number, column));
-            const Index width = feature.lookup.plan.width;
-            if (pools) column += width;
-            check.that(pools || width == out.cols, "out has ", out.cols, " columns; expected ",
-                       width, ", the width of every table");
-            widest_ = greater(widest_, width);
+                *new (features_ + number) Feature(plan_feature(batch_.parts().data()[number]));
+            widest_ = greater(widest_, feature.lookup.plan.width);
             serial_ns_ += feature.ns;
         }
-        check.shape("out", out, pools ? batch_ : ids.size, pools ? column : out.cols);
     }
 
     void run() {
@@ -113,44 +108,58 @@ public:
                 waiting = &slots[turn];
             }
         });
-        if (failed) refuse_ids();
+        if (failed) batch_.refuse_ids(check_, tables_, ids_, options_.allow_pruned);
     }
 
 private:
-    [[nodiscard]] Index first_id(Index feature) const { return bags_.start(feature * batch_); }
+    void check_weights(Index features) const {
+        const ConstMatrix& weights = options_.weights;
+        if (!is_given(weights)) return;
+        check_.input("weights", weights);
+        check_.floats("weights", weights.dtype);
+        check_.disjoint("weights", weights, out_);
+        check_.that(options_.pooling != Pooling::max,
+                    "the mode is max; expected sum or mean with weights");
+        if (!options_.positional) return check_.shape("weights", weights, 1, ids_.size);
+        check_.that(
+            (weights.rows == 1 || weights.rows == features) && weights.cols >= bags_.longest(),
+            "the positional weights are ", weights.rows, " x ", weights.cols,
+            "; expected one row or ", features, ", as long as the longest bag's ", bags_.longest(),
+            " ids");
+    }
 
     [[nodiscard]] bool has_plain_weights() const {
         return !options_.positional && has_dense_rows(options_.weights, DType::float32);
     }
 
-    [[nodiscard]] Feature plan_feature(Index number, Index column) const {
-        const TableView& table = tables_[number];
-        const RowPlan plan = check_table(check_, table, number);
+    [[nodiscard]] Feature plan_feature(const Batch::Part& part) const {
+        const TableView& table = tables_[part.feature];
+        const RowPlan& plan = part.plan;
         check_.disjoint("a table", table.bytes, out_);
         Lookup lookup = rows_in_order(plan, table.bytes);
         lookup.lowest_id = maps_ids(table) ? kPaddingId : options_.allow_pruned ? kPrunedId : 0;
 
-        const Index ids = first_id(number + 1) - first_id(number);
+        const Index ids = part.ids;
         const bool is_one_hot =
-            pools_ && ids == batch_ && options_.weights.empty() &&
+            pools_ && ids == part.bags && options_.weights.empty() &&
             (bags_.length_bits() == 1 ||
-             kernels_.jagged.step_bits(bags_.offsets() + number * batch_, batch_ + 1) == 1);
+             kernels_.jagged.step_bits(bags_.offsets() + part.first_bag, part.bags + 1) == 1);
         const bool is_cached = table.bytes.rows * plan.bytes <= kCachedBytes;
         const Index lines = ceil_div(plan.bytes, kCacheLine);
         lookup.ahead = is_cached ? kCachedAhead : greater(kLinesInFlight / lines, 2);
         if (!is_cached && pools_ && !is_one_hot && plan.width > kNarrowWidth) {
-            lookup.ahead += lesser(kRowsInPass, 2 * ids / greater(batch_, 1));
+            lookup.ahead += lesser(kRowsInPass, 2 * ids / greater(part.bags, 1));
         }
         const auto width = static_cast<double>(plan.width);
         const double id_ns =
             std::max(1 + 0.03 * width, is_cached ? 0 : 5 * static_cast<double>(lines));
         const double row_ns = 3 + 0.1 * width;
-        return {.lookup = lookup,
-                .column = column,
-                .bag_cost = 1 + static_cast<Index>(row_ns / id_ns),
-                .ns = id_ns * static_cast<double>(ids) +
-                      row_ns * static_cast<double>(pools_ ? batch_ : ids),
-                .is_one_hot = is_one_hot};
+        return {
+            .part = part,
+            .lookup = lookup,
+            .bag_cost = 1 + static_cast<Index>(row_ns / id_ns),
+            .ns = id_ns * static_cast<double>(ids) + row_ns * static_cast<double>(part.rows.rows),
+            .is_one_hot = is_one_hot};
     }
 
     /// Returns the number of tasks.
@@ -161,25 +170,27 @@ private:
         Index tasks = 0;
         for (Index number = 0; number < count_; ++number) {
             Feature& feature = features_[number];
-            const Index ids = first_id(number + 1) - first_id(number);
+            const Batch::Part& part = feature.part;
             feature.first_task = tasks;
-            feature.tasks =
-                lesser(1 + static_cast<Index>(feature.ns / task_ns), pools_ ? batch_ : ids);
+            feature.tasks = lesser(1 + static_cast<Index>(feature.ns / task_ns), part.rows.rows);
             tasks += feature.tasks;
-            const Index cost = ids + (pools_ ? batch_ * feature.bag_cost : 0);
+            const Index cost = part.ids + (pools_ ? part.bags * feature.bag_cost : 0);
             most_share_ = greater(most_share_, ceil_div(cost, greater(feature.tasks, 1)));
         }
         return tasks;
     }
 
-    /// The first output row of a feature's `part`th task.
-    [[nodiscard]] Index boundary(Index number, Index part) const {
-        const Feature& feature = features_[number];
-        if (pools_)
-            return bags_.cut(number * batch_, batch_, feature.bag_cost, part, feature.tasks) -
-                   number * batch_;
-        const Index ids = first_id(number + 1) - first_id(number);
-        return first_id(number) + lesser(ids, part * ceil_div(ids, feature.tasks));
+    /// The first output row of a feature's `task`th task.
+    [[nodiscard]] Index boundary(const Feature& feature, Index task) const {
+        const Batch::Part& part = feature.part;
+        if (!pools_) return lesser(part.ids, task * ceil_div(part.ids, feature.tasks));
+        return bags_.cut(part.first_bag, part.bags, feature.bag_cost, task, feature.tasks) -
+               part.first_bag;
+    }
+
+    /// The position of the first id for one of a part's output rows.
+    [[nodiscard]] Index first_id(const Batch::Part& part, Index row) const {
+        return pools_ ? bags_.start(part.first_bag + row) : part.first_id + row;
     }
 
     /// Gets a task's ids and weights into the form that kernels take, in `memory` if need be.
@@ -188,14 +199,14 @@ private:
                                                           &Feature::first_task) -
                                  1;
         const Index number = feature - features_;
-        const Index part = task - feature->first_task;
-        Task result{number, boundary(number, part), boundary(number, part + 1), feature->lookup};
+        const Index own = task - feature->first_task;
+        Task result{number, boundary(*feature, own), boundary(*feature, own + 1), feature->lookup};
         Lookup& lookup = result.lookup;
-        lookup.first = pools_ ? bags_.start(number * batch_ + result.begin) : result.begin;
-        const Index end = pools_ ? bags_.start(number * batch_ + result.end) : result.end;
+        lookup.first = first_id(feature->part, result.begin);
+        const Index end = first_id(feature->part, result.end);
         if (end == lookup.first) return result;
 
-        const TableView& table = tables_[number];
+        const TableView& table = tables_[feature->part.feature];
         const Index needed = end + lookup.ahead + kRowsTouched - lookup.first;
         const ConstIndices ids = ids_.part(lookup.first, lesser(needed, ids_.size - lookup.first));
         lookup.ids = ids.data;
@@ -233,11 +244,11 @@ private:
                 .read(kernels_.quantize, weights.block(0, first, 1, end - first), DType::float32)
                 .data;
         }
-        for (Index bag = task.feature * batch_ + task.begin; bag < task.feature * batch_ + task.end;
-             ++bag) {
+        const Batch::Part& part = features_[task.feature].part;
+        for (Index bag = part.first_bag + task.begin; bag < part.first_bag + task.end; ++bag) {
             const Index length = bags_.length(bag);
             copy_block(kernels_.quantize,
-                       weights.block(weights.rows == 1 ? 0 : task.feature, 0, 1, length),
+                       weights.block(weights.rows == 1 ? 0 : part.feature, 0, 1, length),
                        {memory + 4 * (bags_.start(bag) - first), DType::float32, 1, length});
         }
         return memory;
@@ -250,37 +261,31 @@ private:
         const int codec = static_cast<int>(lookup.plan.codec);
         const Index width = lookup.plan.width;
         const Index height =
-            has_dense_rows(out_, DType::float32) ? out_.rows : greater(kStagedFloats / width, 1);
+            has_dense_rows(out_, DType::float32) ? task.end : greater(kStagedFloats / width, 1);
         bool valid = true;
         for (Index row = task.begin; row < task.end && valid; row += height) {
             const Matrix part =
-                out_.block(row, feature.column, lesser(height, task.end - row), width);
-            const Index* offsets = pools_ ? bags_.offsets() + task.feature * batch_ + row : &row;
+                writable(feature.part.rows).block(row, 0, lesser(height, task.end - row), width);
             stage.write(kernels_.quantize, part, DType::float32, [&](const Matrix& floats) {
-                valid = pools_ && !feature.is_one_hot
-                            ? kernels_.embedding.pool[codec](lookup, options_.pooling, offsets,
-                                                             float_rows(floats))
-                            : kernels_.embedding.read[codec](lookup, *offsets, float_rows(floats));
+                valid =
+                    pools_ && !feature.is_one_hot
+                        ? kernels_.embedding.pool[codec](
+                              lookup, options_.pooling,
+                              bags_.offsets() + feature.part.first_bag + row, float_rows(floats))
+                        : kernels_.embedding.read[codec](lookup, first_id(feature.part, row),
+                                                         float_rows(floats));
             });
         }
         return valid;
     }
 
-    [[noreturn]] void refuse_ids() const {
-        for (Index number = 0; number < count_; ++number) {
-            check_ids(check_, tables_[number], number, options_.allow_pruned, ids_,
-                      first_id(number), first_id(number + 1));
-        }
-        check_.refuse("the ids changed during the call; expected them to stay as they are");
-    }
-
     const KernelTable& kernels_ = kernels();
     const Check& check_;
     const TableView* tables_;
-    Index count_;
     ConstIndices ids_;
-    const Segments& bags_;
-    Index batch_;
+    Batch batch_;
+    const Segments& bags_ = batch_.bags();
+    Index count_;
     Matrix out_;
     const LookupOptions& options_;
     bool pools_;
@@ -291,42 +296,6 @@ private:
     Scratch memory_;
     Feature* features_;
 };
-
-/// Checks what both kinds of lookup take, and returns the bags.
-Segments check_call(const Check& check, Features features, ConstIndices ids, ConstIndices offsets,
-                    const Matrix& out) {
-    check.that(features.count >= 1 && features.count <= INT32_MAX && features.tables != nullptr,
-               "there are ", features.count, " features; expected at least one, each with a table");
-    check.indices("ids", ids);
-    check.output("out", out);
-    check.floats("out", out.dtype);
-    check.disjoint("ids", ids.row(), out);
-    check.that(offsets.size >= 1 && (offsets.size - 1) % features.count == 0, "offsets has ",
-               offsets.size, " values; expected ", features.count,
-               " for each sample, and one more");
-    return {check, offsets, ids.size, [&](Index position) {
-                const Index number = lesser(
-                    greater(position - 1, 0) / greater((offsets.size - 1) / features.count, 1),
-                    features.count - 1);
-                return table_name(features.tables[number], number);
-            }};
-}
-
-void check_weights(const Check& check, const LookupOptions& options, Index features,
-                   const Segments& bags, const Matrix& out) {
-    const ConstMatrix& weights = options.weights;
-    if (weights.data == nullptr && weights.rows == 0 && weights.cols == 0) return;
-    check.input("weights", weights);
-    check.floats("weights", weights.dtype);
-    check.disjoint("weights", weights, out);
-    check.that(options.pooling != Pooling::max,
-               "the mode is max; expected sum or mean with weights");
-    if (!options.positional) return check.shape("weights", weights, 1, bags.total());
-    check.that((weights.rows == 1 || weights.rows == features) && weights.cols >= bags.longest(),
-               "the positional weights are ", weights.rows, " x ", weights.cols,
-               "; expected one row or ", features, ", as long as the longest bag's ",
-               bags.longest(), " ids");
-}
 
 }  // namespace
 
@@ -339,20 +308,15 @@ void lookup_bags(Features features, ConstIndices ids, ConstIndices offsets, cons
                  const LookupOptions& options) {
     constexpr Check check("lookup_bags");
     check.that(options.pooling <= Pooling::max, "the pooling is unknown");
-    const Segments bags = check_call(check, features, ids, offsets, out);
-    check_weights(check, options, features.count, bags, out);
-    Lookups(check, features, ids, bags, out, options, true).run();
+    Lookups(check, features, ids, offsets, out, options, true).run();
 }
 
 void lookup_rows(Features features, ConstIndices ids, ConstIndices offsets, const Matrix& out,
                  const LookupOptions& options) {
     constexpr Check check("lookup_rows");
     check.that(options.weights.empty(), "there are weights; expected none without pooling");
-    const std::array<Index, 2> all{0, ids.size};
-    const Segments owners =
-        check_call(check, features, ids,
-                   offsets.size == 0 && features.count == 1 ? ConstIndices(all) : offsets, out);
-    Lookups(check, features, ids, owners, out, options, false).run();
+
+    Lookups(check, features, ids, offsets, out, options, false).run();
 }
 
 }  // namespace pestle

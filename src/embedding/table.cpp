@@ -19,10 +19,6 @@ Index stride_for(Index bytes) {
     return aligned - bytes <= bytes / 8 ? aligned : bytes;
 }
 
-Matrix writable(const ConstMatrix& bytes) {
-    return {const_cast<void*>(bytes.data), bytes.dtype, bytes.rows, bytes.cols, bytes.row_stride};
-}
-
 }  // namespace
 
 EmbeddingTable::EmbeddingTable(Index rows, const RowSpec& spec) {

@@ -23,10 +23,6 @@ void check_activation(Activation activation) {
                 kActivations - 1);
 }
 
-bool is_given(const ConstMatrix& matrix) {
-    return matrix.data != nullptr || matrix.rows != 0 || matrix.cols != 0;
-}
-
 void check_params(const char* scale, const char* zero_point, const QuantParams& params,
                   DType codes) {
     kCheck.scales(scale, &params.scale, 1);

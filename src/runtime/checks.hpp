@@ -45,6 +45,21 @@ constexpr Index reach_of(DType codes, std::int32_t zero_point) {
     return greater(range_of(codes).high - zero_point, zero_point - range_of(codes).low);
 }
 
+/// Whether an optional matrix is there at all, though perhaps empty.
+inline bool is_given(const ConstMatrix& matrix) {
+    return matrix.data != nullptr || matrix.rows != 0 || matrix.cols != 0;
+}
+
+/// For a view that is known to be of writable memory.
+inline Matrix writable(const ConstMatrix& view) {
+    return {const_cast<void*>(view.data),
+            view.dtype,
+            view.rows,
+            view.cols,
+            view.row_stride,
+            view.col_stride};
+}
+
 /// Whether two matrices of one shape are the same elements.
 inline bool is_same_view(const ConstMatrix& a, const ConstMatrix& b) {
     return a.data == b.data && a.dtype == b.dtype &&

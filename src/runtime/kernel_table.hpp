@@ -5,6 +5,7 @@
 #include "gemm/kernels.hpp"
 #include "jagged/kernels.hpp"
 #include "quantize/kernels.hpp"
+#include "training/kernels.hpp"
 #include "transformer/kernels.hpp"
 
 namespace pestle {
@@ -14,6 +15,7 @@ struct KernelTable {
     GemmKernels gemm;
     EmbeddingKernels embedding;
     JaggedKernels jagged;
+    TrainingKernels training;
     TransformerKernels transformer;
 };
 

@@ -27,6 +27,7 @@ PESTLE_INLINE F32 operator+(F32 a, F32 b) { return {_mm256_add_ps(a.raw, b.raw)}
 PESTLE_INLINE F32 operator-(F32 a, F32 b) { return {_mm256_sub_ps(a.raw, b.raw)}; }
 PESTLE_INLINE F32 operator*(F32 a, F32 b) { return {_mm256_mul_ps(a.raw, b.raw)}; }
 PESTLE_INLINE F32 operator/(F32 a, F32 b) { return {_mm256_div_ps(a.raw, b.raw)}; }
+PESTLE_INLINE F32 square_root(F32 a) { return {_mm256_sqrt_ps(a.raw)}; }
 PESTLE_INLINE F32 multiply_add(F32 a, F32 b, F32 c) { return {_mm256_fmadd_ps(a.raw, b.raw, c.raw)}; }
 PESTLE_INLINE F32 min(F32 a, F32 b) { return {_mm256_min_ps(a.raw, b.raw)}; }
 PESTLE_INLINE F32 max(F32 a, F32 b) { return {_mm256_max_ps(a.raw, b.raw)}; }

@@ -26,6 +26,7 @@ PESTLE_INLINE F32 operator+(F32 a, F32 b) { return {_mm512_add_ps(a.raw, b.raw)}
 PESTLE_INLINE F32 operator-(F32 a, F32 b) { return {_mm512_sub_ps(a.raw, b.raw)}; }
 PESTLE_INLINE F32 operator*(F32 a, F32 b) { return {_mm512_mul_ps(a.raw, b.raw)}; }
 PESTLE_INLINE F32 operator/(F32 a, F32 b) { return {_mm512_div_ps(a.raw, b.raw)}; }
+PESTLE_INLINE F32 square_root(F32 a) { return {_mm512_sqrt_ps(a.raw)}; }
 PESTLE_INLINE F32 multiply_add(F32 a, F32 b, F32 c) { return {_mm512_fmadd_ps(a.raw, b.raw, c.raw)}; }
 PESTLE_INLINE F32 min(F32 a, F32 b) { return {_mm512_min_ps(a.raw, b.raw)}; }
 PESTLE_INLINE F32 max(F32 a, F32 b) { return {_mm512_max_ps(a.raw, b.raw)}; }

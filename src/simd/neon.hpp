@@ -37,6 +37,7 @@ PESTLE_INLINE F32 operator+(F32 a, F32 b) { return {vaddq_f32(a.raw, b.raw)}; }
 PESTLE_INLINE F32 operator-(F32 a, F32 b) { return {vsubq_f32(a.raw, b.raw)}; }
 PESTLE_INLINE F32 operator*(F32 a, F32 b) { return {vmulq_f32(a.raw, b.raw)}; }
 PESTLE_INLINE F32 operator/(F32 a, F32 b) { return {vdivq_f32(a.raw, b.raw)}; }
+PESTLE_INLINE F32 square_root(F32 a) { return {vsqrtq_f32(a.raw)}; }
 PESTLE_INLINE F32 multiply_add(F32 a, F32 b, F32 c) { return {vfmaq_f32(c.raw, a.raw, b.raw)}; }
 PESTLE_INLINE F32 min(F32 a, F32 b) { return {vminq_f32(a.raw, b.raw)}; }
 PESTLE_INLINE F32 max(F32 a, F32 b) { return {vmaxq_f32(a.raw, b.raw)}; }

@@ -2,6 +2,7 @@
 // It is also the specification of every other header in this folder.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
@@ -63,6 +64,7 @@ PESTLE_INLINE F32 operator+(F32 a, F32 b) { return PESTLE_LANES(F32, a.lane[i] +
 PESTLE_INLINE F32 operator-(F32 a, F32 b) { return PESTLE_LANES(F32, a.lane[i] - b.lane[i]); }
 PESTLE_INLINE F32 operator*(F32 a, F32 b) { return PESTLE_LANES(F32, a.lane[i] * b.lane[i]); }
 PESTLE_INLINE F32 operator/(F32 a, F32 b) { return PESTLE_LANES(F32, a.lane[i] / b.lane[i]); }
+PESTLE_INLINE F32 square_root(F32 a) { return PESTLE_LANES(F32, std::sqrt(a.lane[i])); }
 /// a * b + c, with one rounding or two.
 PESTLE_INLINE F32 multiply_add(F32 a, F32 b, F32 c) { return a * b + c; }
 /// A NaN in `b` is returned; with one in `a`, the result is either NaN or `b`.

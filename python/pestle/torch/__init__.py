@@ -8,6 +8,8 @@ try:
     from pestle.torch._fusing import FusedForward
     from pestle.torch._linear import Linear
     from pestle.torch._report import report
+    from pestle.torch._steps import TrainingOptions
+    from pestle.torch._training import TableBatchedEmbedding, TableState
     from pestle.torch._weight import QuantizedTable, QuantizedWeight
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
@@ -22,6 +24,7 @@ __all__ = [
     "QuantizedTable",
     "QuantizedWeight",
     "SelfAttention",
+    "TableBatchedEmbedding",
     "load",
     "quantize",
     "report",
@@ -37,5 +40,8 @@ for _class in (
     SelfAttention,
     QuantizedTable,
     QuantizedWeight,
+    TableBatchedEmbedding,
+    TableState,
+    TrainingOptions,
 ):
     _class.__module__ = __name__
