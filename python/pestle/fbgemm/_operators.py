@@ -303,7 +303,8 @@ class PermutePooledEmbeddingsSplit(nn.Module):
 
 
 @_operator(
-    "(Tensor embs, str[][] keys, int[][] lengths, str[][] groups) -> (Tensor, Tensor, Tensor, int[])"
+    "(Tensor embs, str[][] keys, int[][] lengths, str[][] groups) "
+    "-> (Tensor, Tensor, Tensor, int[])"
 )
 def kt_regroup_arguments(
     _like: Tensor, keys: list[list[str]], widths: list[list[int]], groups: list[list[str]]
@@ -343,7 +344,8 @@ def _regrouping(
 
 
 @_operator(
-    "(Tensor[] pooled_embs, Tensor permutes, Tensor in_shapes, Tensor out_shapes, SymInt[] out_lengths) -> Tensor[]"
+    "(Tensor[] pooled_embs, Tensor permutes, Tensor in_shapes, Tensor out_shapes, "
+    "SymInt[] out_lengths) -> Tensor[]"
 )
 def permute_multi_embedding(
     pooled: list[Tensor], plan: Tensor, old: Tensor, _new: Tensor, widths: list[int]
@@ -372,7 +374,8 @@ def sum_reduce_to_one(tensors: list[Tensor], device: torch.device) -> Tensor:
 
 
 @_operator(
-    "(Tensor[] pooled_embeddings, SymInt uncat_dim_size, Device target_device, SymInt cat_dim=1) -> Tensor"
+    "(Tensor[] pooled_embeddings, SymInt uncat_dim_size, Device target_device, "
+    "SymInt cat_dim=1) -> Tensor"
 )
 def merge_pooled_embeddings(
     tensors: list[Tensor], _size: int, device: torch.device, axis: int = 1

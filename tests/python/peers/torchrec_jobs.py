@@ -91,17 +91,25 @@ def sequences(sharding, **options):
     return sharded(collection, EmbeddingCollectionSharder(**options), sharding, features())
 
 
+def serving_tables(model):
+    return [module for module in model.modules() if hasattr(module, "assign_embedding_weights")]
+
+
 def served(dtype, is_sharded):
     collection = torchrec.EmbeddingBagCollection(configs(torchrec.EmbeddingBagConfig))
-    model = DLRM(collection, 2, [8], [4, 1])
-    if is_sharded:
-        torchrec.quant.embedding_modules.quant_prep_enable_quant_state_dict_split_scale_bias(model)
-    model = quantize_inference_model(model, quantization_dtype=dtype)
+    model = quantize_inference_model(DLRM(collection, 2, [8], [4, 1]), quantization_dtype=dtype)
     if is_sharded:
         set_propogate_device(True)
-        state = model.state_dict()
+        rows = {
+            name: weights
+            for tables in serving_tables(model)
+            for (name, *_), weights in zip(
+                tables.embedding_specs, tables.split_embedding_weights(), strict=True
+            )
+        }
         model, _ = shard_quant_model(model, 1, "cpu", "cpu")
-        model.load_state_dict(state)
+        for tables in serving_tables(model):
+            tables.assign_embedding_weights([rows[name] for name, *_ in tables.embedding_specs])
     with torch.no_grad():
         return model(torch.ones(6, 2), features())
 
@@ -156,7 +164,7 @@ def operators():
 
 
 def exchanged_bytes(codec):
-    """Return what this rank sends to the others in a step, for each all-to-all, and the batch's ids."""
+    """Return what this rank sends in each all-to-all of a step, and each feature's count of ids."""
     model = Recommender(4, 50, 64, codec=codec)
     model.step(*model.batch(32, 2))
     batch, sent = model.batch(32, 2), []
