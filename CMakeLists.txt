@@ -2,14 +2,15 @@ cmake_minimum_required(VERSION 3.25)
 project(pestle VERSION 0.1.0 LANGUAGES CXX
         DESCRIPTION "Exact, fast low-precision machine-learning kernels")
 
-
 option(PESTLE_ALSO_STATIC "Beside a shared library, build the pestle_static target" OFF)
 option(PESTLE_MSVC_IMPORT_LIBRARY "Give a MinGW DLL an import library for MSVC" OFF)
+option(PESTLE_MPI "Build pestle::mpi, which shards tables over a communicator (needs MPI)" OFF)
 option(PESTLE_TESTS "Build the C++ tests (needs GoogleTest)" OFF)
 option(PESTLE_EXAMPLES "Build the C and C++ examples" OFF)
 option(PESTLE_BENCHMARKS "Build the C++ benchmark" OFF)
 option(PESTLE_PYTHON "Build the Python extension (needs Python and nanobind)" OFF)
 option(PESTLE_INSTALL "Add install rules for the C and C++ library" ${PROJECT_IS_TOP_LEVEL})
+set(PESTLE_BEST_ISA "" CACHE STRING "Leave out the instruction sets above this")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
@@ -30,6 +31,11 @@ endif()
 include(cmake/Compiler.cmake)
 include(cmake/InstructionSets.cmake)
 add_subdirectory(src)
+if(PESTLE_MPI)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  pestle_require(PESTLE_MPI MPI "Install it (Debian: libmpich-dev)" COMPONENTS CXX)
+  add_subdirectory(src/mpi)
+endif()
 
 if(PESTLE_INSTALL)
   include(cmake/Install.cmake)

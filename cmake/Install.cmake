@@ -14,6 +14,10 @@ endif()
 
 set(package "${CMAKE_INSTALL_LIBDIR}/cmake/pestle")
 install(EXPORT pestle NAMESPACE pestle:: FILE pestle-targets.cmake DESTINATION "${package}")
+if(PESTLE_MPI)
+  install(TARGETS pestle_mpi EXPORT pestle-mpi)
+  install(EXPORT pestle-mpi NAMESPACE pestle:: FILE pestle-mpi-targets.cmake DESTINATION "${package}")
+endif()
 write_basic_package_version_file(pestle-config-version.cmake COMPATIBILITY SameMinorVersion)
 install(FILES cmake/pestle-config.cmake "${PROJECT_BINARY_DIR}/pestle-config-version.cmake"
         DESTINATION "${package}")

@@ -53,6 +53,14 @@ elseif(PESTLE_ARM64)
   pestle_instruction_set(i8mm PARENT neon GNU -march=armv8.2-a+i8mm
                          KERNELS gemm/int4_kernels gemm/int8_kernels)
 endif()
+if(PESTLE_BEST_ISA)
+  list(FIND PESTLE_SETS ${PESTLE_BEST_ISA} best)
+  if(best EQUAL -1)
+    message(FATAL_ERROR "PESTLE_BEST_ISA is ${PESTLE_BEST_ISA}; expected one of ${PESTLE_SETS}")
+  endif()
+  math(EXPR count "${best} + 1")
+  list(SUBLIST PESTLE_SETS 0 ${count} PESTLE_SETS)
+endif()
 
 # Compiles the remaining arguments for one set, as the library `objects`, and adds them to `target`.
 function(pestle_compile_for set objects target)
@@ -60,6 +68,10 @@ function(pestle_compile_for set objects target)
   target_include_directories(${objects} PRIVATE $<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>)
   target_compile_definitions(${objects} PRIVATE
                              PESTLE_ISA=${set} PESTLE_ISA_HEADER="simd/${set}.hpp")
+  if(set STREQUAL "portable" AND CMAKE_CXX_FLAGS MATCHES "sanitize")
+    # Forcing checked loops over lanes into unrolled tiles takes minutes for each file.
+    target_compile_definitions(${objects} PRIVATE PESTLE_FREE_INLINING)
+  endif()
   target_compile_options(${objects} PRIVATE ${PESTLE_${set}_FLAGS})
   if(MSVC)
     # Without inlining, helpers compiled for this set could be linked in for every caller.

@@ -6,3 +6,8 @@ foreach(source engine.cpp layer.c)
     add_test(NAME example_${name} COMMAND example_${name})
   endif()
 endforeach()
+
+if(PESTLE_MPI)
+  add_executable(example_sharded sharded.cpp)
+  target_link_libraries(example_sharded PRIVATE pestle::mpi)
+endif()

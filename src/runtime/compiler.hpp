@@ -11,6 +11,10 @@
 #define PESTLE_INLINE __forceinline
 #define PESTLE_INLINE_LAMBDA [[msvc::forceinline]]
 #define PESTLE_NOINLINE __declspec(noinline)
+#elif defined(PESTLE_FREE_INLINING)
+#define PESTLE_INLINE inline
+#define PESTLE_INLINE_LAMBDA
+#define PESTLE_NOINLINE [[gnu::noinline]]
 #else
 #define PESTLE_INLINE [[gnu::always_inline]] inline
 #define PESTLE_INLINE_LAMBDA __attribute__((always_inline))

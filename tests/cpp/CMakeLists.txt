@@ -13,6 +13,9 @@ else()
                  "Install it (Debian: libgtest-dev), set PESTLE_GOOGLETEST_SOURCE to its sources")
 endif()
 find_package(Threads REQUIRED)
+if(NOT MSVC)
+  add_compile_options(-O1)  # Tests take longer to compile than to run.
+endif()
 
 function(pestle_add_test name)
   add_executable(${name} ${ARGN})
@@ -21,35 +24,35 @@ function(pestle_add_test name)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1 WORKING_DIRECTORY $<TARGET_FILE_DIR:${name}>)
 endfunction()
 
-set(libraries pestle)
+set(support support/guarded_memory.cpp support/reference.cpp support/row_reference.cpp
+            support/test_matrix.cpp)
+pestle_add_test(pestle_tests ${support}
+  c_interface_test.cpp
+  convert_test.cpp
+  embedding_test.cpp
+  groups_test.cpp
+  jagged_ids_test.cpp
+  jagged_values_test.cpp
+  linear_float_test.cpp
+  linear_int8_test.cpp
+  matmul_test.cpp
+  quantize_test.cpp
+  rows_test.cpp
+  runtime_test.cpp
+  training_test.cpp
+  transformer_test.cpp
+  weights_test.cpp)
+target_link_libraries(pestle_tests PRIVATE pestle)
+
+set(library pestle)
 if(TARGET pestle_static)
-  list(APPEND libraries pestle_static)
+  # It has the same kernels, so this only shows that it links and runs.
+  set(library pestle_static)
+  pestle_add_test(pestle_static_tests c_interface_test.cpp runtime_test.cpp ${support})
+  target_link_libraries(pestle_static_tests PRIVATE pestle_static)
 endif()
-foreach(library IN LISTS libraries)
-  pestle_add_test(${library}_tests
-    c_interface_test.cpp
-    convert_test.cpp
-    embedding_test.cpp
-    groups_test.cpp
-    jagged_ids_test.cpp
-    jagged_values_test.cpp
-    linear_float_test.cpp
-    linear_int8_test.cpp
-    matmul_test.cpp
-    quantize_test.cpp
-    rows_test.cpp
-    runtime_test.cpp
-    support/guarded_memory.cpp
-    support/reference.cpp
-    support/row_reference.cpp
-    support/test_matrix.cpp
-    transformer_test.cpp
-    weights_test.cpp)
-  target_link_libraries(${library}_tests PRIVATE ${library})
-endforeach()
 
 # These want the static library if there is one, and an operator new that no sanitizer has replaced.
-list(GET libraries -1 library)
 if(NOT CMAKE_CXX_FLAGS MATCHES "sanitize")
   pestle_add_test(allocation_test allocation_test.cpp)
   target_link_libraries(allocation_test PRIVATE ${library})
@@ -61,6 +64,15 @@ pestle_add_test(unload_test unload_test.cpp)
 target_link_libraries(unload_test PRIVATE ${CMAKE_DL_LIBS})
 target_compile_definitions(unload_test PRIVATE PLUGIN="$<TARGET_FILE_NAME:unload_plugin>")
 set_target_properties(unload_plugin PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+
+if(PESTLE_MPI)
+  add_executable(mpi_test mpi_test.cpp ${support})
+  target_link_libraries(mpi_test PRIVATE pestle::mpi GTest::gtest)
+  foreach(ranks 1 2 3)
+    add_test(NAME mpi_${ranks} COMMAND "${MPIEXEC_EXECUTABLE}" ${MPIEXEC_NUMPROC_FLAG} ${ranks}
+                                       ${MPIEXEC_PREFLAGS} $<TARGET_FILE:mpi_test> --gtest_brief=1)
+  endforeach()
+endif()
 
 add_library(headers_check OBJECT headers_check.cpp)
 target_link_libraries(headers_check PRIVATE pestle)

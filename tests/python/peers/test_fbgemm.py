@@ -5,16 +5,18 @@ import itertools
 import pytest
 import torch
 
-import pestle
+import pestle.torch
 from pestle import jagged
 
 pytest.importorskip("fbgemm_gpu")
 
 from fbgemm_gpu import quantize_utils, split_embedding_utils
 from fbgemm_gpu.split_embedding_configs import SparseType
+from fbgemm_gpu.split_table_batched_embeddings_ops_training import PoolingMode
 
 import bags
 import operators
+import training
 
 ops = torch.ops.fbgemm
 FORMATS = ["int8", "int4", "int2", "float8", "float16", "float32"]
@@ -154,3 +156,22 @@ def test_bucketize(rule, keep_ids, dtype):
         ids, lengths, 3, weights=weights, keep_ids=keep_ids, positions=True, places=True, **ours
     )
     operators.check_agreement(actual, [new_ids, new_lengths, *rest])
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+@pytest.mark.parametrize("optimizer", ["sgd", "adagrad", "rowwise_adagrad"])
+def test_optimizers(optimizer, mode):
+    """fbgemm_gpu's CPU build accepts a weight decay and ignores it, so there is none here."""
+    shapes, features = [(20, 8), (20, 36)], [0, 1, 1]
+    ours = pestle.torch.TableBatchedEmbedding(shapes, optimizer, features=features, mode=mode)
+    theirs = training.fbgemm_module(
+        shapes, optimizer, feature_table_map=features, pooling_mode=PoolingMode[mode.upper()]
+    )
+    for target, weights in zip(theirs.split_embedding_weights(), ours.weights(), strict=True):
+        target.copy_(weights)
+    for _ in range(30):
+        offsets = jagged.offsets(torch.randint(6, (3 * 8,)))
+        ids, gradient = torch.randint(20, (int(offsets[-1]),)), torch.randn(8, 80)
+        for module in (ours, theirs):
+            module(ids, offsets).backward(gradient)
+    torch.testing.assert_close(ours.weights(), theirs.split_embedding_weights())

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import warnings
 from unittest import mock
 
 import torch
@@ -20,6 +21,7 @@ from torchrec.models.dlrm import DLRM
 from torchrec.modules.fused_embedding_modules import FusedEmbeddingBagCollection
 
 from recommender import Recommender, shard
+from training import fbgemm_module
 
 ops = torch.ops.fbgemm
 IS_PESTLE = "pestle.fbgemm" in sys.modules
@@ -48,9 +50,10 @@ def features(sizes=None, weighted=False):
 
 def configs(kind, **options):
     torch.manual_seed(0)
+    options["init_fn"] = lambda w: w.detach().copy_(torch.arange(w.numel()).view_as(w).sin())
     return [
         kind(20, 8, "shared", feature_names=["a", "b"], **options),
-        kind(20, 8, "own", feature_names=["c"]),
+        kind(20, 8, "own", feature_names=["c"], init_fn=options["init_fn"]),
     ]
 
 
@@ -208,6 +211,22 @@ def everything():
             "bytes": {codec: exchanged_bytes(codec) for codec in ("FP32", "FP16", "INT8", "MX4")},
         }
     return results
+
+
+def refusals():
+    """Return what a bad id raises, then an unsupported argument, then a bad id under repairs."""
+
+    def outcome(**options):
+        try:
+            with warnings.catch_warnings(action="error"):
+                tables = fbgemm_module([(5, 4)], "sgd", cache_load_factor=0.5, **options)
+                tables(torch.tensor([7]), torch.tensor([0, 1]))
+        except Exception as error:
+            return type(error).__name__
+
+    found = [outcome(), outcome(weights_precision=SparseType.INT8)]
+    sys.modules["pestle.fbgemm"].install(repair_ids=True)
+    return [*found, outcome()]
 
 
 def lose_a_rank():

@@ -1,0 +1,5 @@
+add_library(pestle_mpi STATIC sharded_embedding.cpp)
+add_library(pestle::mpi ALIAS pestle_mpi)
+set_target_properties(pestle_mpi PROPERTIES EXPORT_NAME mpi)
+target_include_directories(pestle_mpi PRIVATE ..)
+target_link_libraries(pestle_mpi PUBLIC pestle MPI::MPI_CXX)
