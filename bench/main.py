@@ -18,6 +18,8 @@ SUITES = [
     "narrow",
     "encoders",
     "generation",
+    "recurrent",
+    "recurrent_training",
 ]
 """Each is a module with `add_options(parser)`, and a `run(options)` that returns two reports."""
 

@@ -7,7 +7,7 @@ set(PESTLE_KERNELS
     gemm/int8_kernels gemm/packing_kernels gemm/strip_kernels
     embedding/encode_kernels embedding/lookup_kernels
     jagged/arithmetic_kernels jagged/index_kernels jagged/move_kernels
-    training/update_kernels transformer/attention_kernels)
+    rnn/cell_kernels training/update_kernels transformer/attention_kernels)
 
 # Declares a set that has src/simd/<name>.hpp and a flag of the same name in CpuFeatures. It compiles
 # the KERNELS that it speeds up, or all of them, with its PARENT's flags and its own, and takes the
@@ -16,6 +16,16 @@ macro(pestle_instruction_set name)
   cmake_parse_arguments(arg "" "PARENT" "GNU;MSVC;KERNELS" ${ARGN})
   list(APPEND PESTLE_SETS ${name})
   set(PESTLE_${name}_PARENT ${arg_PARENT})
+  # Users' operators are built for the nearest set that has the whole vocabulary, in JSON.
+  set(PESTLE_${name}_TARGET "${PESTLE_${arg_PARENT}_TARGET}")
+  set(PESTLE_${name}_GNU ${PESTLE_${arg_PARENT}_GNU} ${arg_GNU})
+  if(NOT arg_KERNELS)
+    list(TRANSFORM PESTLE_${name}_GNU REPLACE ".+" [["\0"]] OUTPUT_VARIABLE gnu)
+    list(TRANSFORM arg_MSVC REPLACE ".+" [["\0"]] OUTPUT_VARIABLE msvc)
+    string(REPLACE ";" ", " PESTLE_${name}_TARGET
+           "{\"name\": \"${name}\", \"gnu\": [${gnu}], \"msvc\": [${msvc}]}")
+  endif()
+  list(APPEND PESTLE_OP_TARGETS "\"${name}\": ${PESTLE_${name}_TARGET}")
   if(CMAKE_CXX_COMPILER_ID STREQUAL "MSVC")
     set(PESTLE_${name}_FLAGS ${arg_MSVC})
   else()

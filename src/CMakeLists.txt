@@ -6,6 +6,7 @@ set(sources
   c/jagged.cpp
   c/linear.cpp
   c/quantize.cpp
+  c/recurrent.cpp
   c/runtime.cpp
   c/training.cpp
   c/transformer.cpp
@@ -36,6 +37,12 @@ set(sources
   quantize/params.cpp
   quantize/quantize.cpp
   quantize/sweep.cpp
+  rnn/backward.cpp
+  rnn/division.cpp
+  rnn/forward.cpp
+  rnn/network.cpp
+  rnn/product.cpp
+  rnn/schedule.cpp
   runtime/checks.cpp
   runtime/kernel_table.cpp
   runtime/memory.cpp

@@ -295,6 +295,72 @@ PESTLE_EXPORT pestle_status pestle_transformer(const pestle_block* blocks, int64
 PESTLE_EXPORT pestle_status pestle_feed_forward(pestle_feed_forward_part part, pestle_matrix x,
                                                 pestle_matrix y, const pestle_executor* executor);
 
+/* ---- Recurrent networks. recurrent.hpp has the shapes. What is all zeros is absent. ---- */
+
+typedef int32_t pestle_cell;
+enum { PESTLE_LSTM, PESTLE_GRU, PESTLE_RETURNN_LSTM };
+
+typedef int32_t pestle_direction;
+enum { PESTLE_FORWARD, PESTLE_BACKWARD, PESTLE_BOTH_DIRECTIONS };
+
+/* One direction of one layer, or its gradients. */
+typedef struct pestle_recurrent_layer {
+    pestle_matrix input;
+    pestle_matrix hidden;
+    pestle_matrix input_bias;
+    pestle_matrix hidden_bias;
+    pestle_matrix projection;
+    /* In place of the matrices, from pestle_pack_gates; the last from pestle_linear_create. */
+    const pestle_linear* packed_input;
+    const pestle_linear* packed_hidden;
+    const pestle_linear* packed_projection;
+} pestle_recurrent_layer;
+
+typedef struct pestle_recurrent_network {
+    const pestle_recurrent_layer* layers;
+    int64_t count;
+    pestle_cell cell;
+    pestle_direction direction;
+} pestle_recurrent_network;
+
+typedef struct pestle_recurrent_state {
+    pestle_matrix hidden;
+    pestle_matrix cell;
+} pestle_recurrent_state;
+
+typedef struct pestle_recurrent_options {
+    int64_t sequences;
+    int batch_first;
+    pestle_indices lengths;
+    pestle_matrix mask;
+    pestle_indices batch_sizes;
+    double dropout;
+    uint64_t seed;
+    pestle_format format;
+    float* tape;
+} pestle_recurrent_options;
+
+/* Free the result with pestle_linear_destroy. */
+PESTLE_EXPORT pestle_status pestle_pack_gates(pestle_matrix weight, pestle_cell cell,
+                                              pestle_format format, const pestle_executor* executor,
+                                              pestle_linear** packed);
+PESTLE_EXPORT pestle_status pestle_tape_size(pestle_recurrent_network network, int64_t rows,
+                                             int64_t* floats);
+
+/* The states may be NULL, and so may `options` for one sequence. */
+PESTLE_EXPORT pestle_status pestle_recurrent(pestle_recurrent_network network, pestle_matrix x,
+                                             pestle_matrix y, const pestle_recurrent_state* first,
+                                             const pestle_recurrent_state* last,
+                                             const pestle_recurrent_options* options,
+                                             const pestle_executor* executor);
+
+/* `layer_gradients` is NULL, or has an element for each of the network's. */
+PESTLE_EXPORT pestle_status pestle_recurrent_backward(
+    pestle_recurrent_network network, pestle_matrix x, pestle_matrix y_gradient,
+    const pestle_recurrent_state* last_gradient, pestle_matrix x_gradient,
+    const pestle_recurrent_state* first_gradient, const pestle_recurrent_layer* layer_gradients,
+    const pestle_recurrent_options* options, const pestle_executor* executor);
+
 /* ---- Rows of embedding tables ---- */
 
 typedef int32_t pestle_row_format;

@@ -7,6 +7,7 @@
 #include "pestle/linear.hpp"
 #include "pestle/matmul.hpp"
 #include "pestle/quantize.hpp"
+#include "pestle/recurrent.hpp"
 #include "pestle/rows.hpp"
 #include "pestle/runtime.hpp"
 #include "pestle/training.hpp"

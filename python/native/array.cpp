@@ -237,6 +237,11 @@ Matrix Array::first_of_stack(Index& stride) const {
             geometry_.strides[last]};
 }
 
+Matrix Array::flat() {
+    const Index count = matrix(kMaxAxes).cols;
+    return {dense(dtype(), count), dtype(), 1, count};
+}
+
 void* Array::dense(DType dtype, Index count) {
     const Matrix row = matrix(kMaxAxes);
     if (row.dtype != dtype || row.cols != count) {

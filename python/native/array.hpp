@@ -102,6 +102,9 @@ public:
     /// The same with consecutive columns.
     Matrix dense_rows();
 
+    /// All the elements as one dense, aligned row. Makes this a copy if need be.
+    Matrix flat();
+
     /// All the elements, in order. Makes this a dense copy if need be.
     Indices indices();
 
@@ -184,7 +187,9 @@ void bind_embedding(nb::module_& module);
 void bind_jagged(nb::module_& module);
 void bind_jagged_indices(nb::module_& module);
 void bind_linear(nb::module_& module);
+void bind_op(nb::module_& module);
 void bind_quantize(nb::module_& module);
+void bind_recurrent(nb::module_& module);
 void bind_training(nb::module_& module);
 void bind_transformer(nb::module_& module);
 

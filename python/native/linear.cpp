@@ -1,5 +1,4 @@
 // Packing weights, and products.
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string_view.h>
@@ -12,14 +11,7 @@
 namespace pestle::python {
 namespace {
 
-using Bytes = nb::ndarray<nb::numpy, std::uint8_t, nb::ndim<1>>;
 using Scaling = std::pair<float, std::int32_t>;
-
-Bytes as_bytes(const PackedWeights& weights) {
-    const nb::capsule owner(new PackedWeights(weights),
-                            [](void* kept) noexcept { delete static_cast<PackedWeights*>(kept); });
-    return {const_cast<void*>(weights.data()), {weights.size()}, owner};
-}
 
 ConstMatrix two_axes(Array& array, const char* name) {
     if (array.axes() != 2)

@@ -34,7 +34,9 @@ NB_MODULE(_native, module) {
     python::bind_jagged(module);
     python::bind_jagged_indices(module);
     python::bind_linear(module);
+    python::bind_op(module);
     python::bind_quantize(module);
+    python::bind_recurrent(module);
     python::bind_torch(module);
     python::bind_training(module);
     python::bind_transformer(module);

@@ -1,9 +1,19 @@
 // To Python, packed weights are a one-dimensional array of bytes.
 #pragma once
 
+#include <nanobind/ndarray.h>
+
 #include "array.hpp"
 
 namespace pestle::python {
+
+using Bytes = nb::ndarray<nb::numpy, std::uint8_t, nb::ndim<1>>;
+
+inline Bytes as_bytes(const PackedWeights& weights) {
+    const nb::capsule owner(new PackedWeights(weights),
+                            [](void* kept) noexcept { delete static_cast<PackedWeights*>(kept); });
+    return {const_cast<void*>(weights.data()), {weights.size()}, owner};
+}
 
 /// Packed weights and the array that keeps them alive.
 struct Packed {

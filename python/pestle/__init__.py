@@ -13,6 +13,7 @@ from pestle._embedding import EmbeddingTable, TableGroup
 from pestle._linear import Linear
 from pestle._matmul import matmul_int8
 from pestle._native import cpu_name, isa, num_threads, set_isa, set_num_threads, supported_isas
+from pestle._op import CompileError, Operator, compile_op, get_include
 from pestle._quantize import (
     choose_params,
     convert,
@@ -22,20 +23,27 @@ from pestle._quantize import (
     requantize,
     transpose,
 )
+from pestle._recurrent import GRU, LSTM
 from pestle._rows import dequantize_mx4, dequantize_rowwise, quantize_mx4, quantize_rowwise
 
 __version__ = _native.version
 
 __all__ = [
+    "GRU",
+    "LSTM",
+    "CompileError",
     "EmbeddingTable",
     "Linear",
+    "Operator",
     "TableGroup",
     "choose_params",
+    "compile_op",
     "convert",
     "cpu_name",
     "dequantize",
     "dequantize_mx4",
     "dequantize_rowwise",
+    "get_include",
     "isa",
     "jagged",
     "matmul_int8",

@@ -94,7 +94,7 @@ def _numpy(value: object, name: str) -> NDArray[Any]:
 def floats(value: object, name: str) -> NDArray[np.float32]:
     """Return a float32 copy of some parameters."""
     array = _numpy(value, name)
-    if array.dtype.kind not in "fiuV":
+    if array.dtype.kind not in "bfiuV":
         raise TypeError(f"{name} has type {array.dtype}; expected real numbers")
     return array.astype(np.float32)
 

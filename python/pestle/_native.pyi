@@ -161,3 +161,27 @@ def train_backward(
     wants_weights_gradient: bool,
     /,
 ) -> Any: ...
+def recurrent(
+    network: tuple[int, int, list[Any]],
+    x: Any,
+    hidden: Any,
+    cell: Any,
+    layout: tuple[Any, ...],
+    mode: tuple[int, float, int],
+    keeps_tape: bool,
+    /,
+) -> list[Any]: ...
+def recurrent_backward(
+    network: tuple[Any, ...],
+    x: Any,
+    layout: tuple[Any, ...],
+    mode: tuple[int, float, int],
+    tape: Any,
+    gradients: tuple[Any, ...],
+    wanted: tuple[bool, ...],
+    /,
+) -> list[Any]: ...
+def pack_gates(weight: Any, cell: int, format: str, /) -> NDArray[np.uint8]: ...
+def call_op(
+    address: int, inputs: tuple[Any, ...], like: int, wanted: list[Any], /
+) -> list[Any]: ...

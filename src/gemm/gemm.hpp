@@ -25,6 +25,8 @@ struct Gemm {
     /// Replaces `options.input.zero_point`, for int32 output.
     const std::int32_t* row_zero_points = nullptr;
     const InputNorm* norm = nullptr;
+    /// The output in the first column of `y`, for a StripRunner that computes only some.
+    Index first_output = 0;
 
     [[nodiscard]] bool sums_fit() const { return largest_sum <= INT32_MAX; }
     [[nodiscard]] const Product& product() const {

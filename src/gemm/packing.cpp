@@ -6,7 +6,6 @@
 
 #include "quantize/copy.hpp"
 #include "runtime/checks.hpp"
-#include "runtime/parallel.hpp"
 
 namespace pestle {
 namespace {
@@ -95,14 +94,19 @@ void pack_outputs(const KernelTable& table, Layout& packed, Index first,
     const bool codes = has_codes(packed.format);
     for (Index number = 0; number < packed.blocks && !values.empty(); ++number) {
         const Layout::Block block = packed.block(number);
-        // Codes that lie K x N need no transposing: four rows interleave into one step.
-        const bool interleaves = codes && values.row_stride == 1;
+        // Values that lie K x N need no transposing: a step is one row of floats, or four of codes.
+        const bool interleaves = (codes || packed.depth == 1) && values.row_stride == 1;
         const Index interleaved = interleaves ? values.rows / kGroupColumns * kGroupColumns : 0;
-        if (interleaved > 0) {
-            const auto [offset, step_stride] = packed.units(block, first);
+        if (const auto [offset, step_stride] = packed.units(block, first);
+            interleaved > 0 && codes) {
             table.gemm.interleave_codes(values.at(0, block.first), values.col_stride, block.count,
                                         interleaved, padding_of(values.dtype), packed.array(offset),
                                         step_stride);
+        } else if (interleaved > 0) {
+            copy_block(table.quantize,
+                       values.block(0, block.first, interleaved, block.count).transposed(),
+                       {packed.array(offset), dtype_of(packed.format), block.count, interleaved,
+                        step_stride / packed.unit_bytes});
         }
         if (interleaved < values.rows) {
             pack_by_transposing(
@@ -120,11 +124,7 @@ void pack_outputs(const KernelTable& table, Layout& packed, Index first,
 
 void pack_all(const KernelTable& table, Layout& packed, const ConstMatrix& values,
               Executor* executor) {
-    constexpr double kNsPerByte = 0.1;
-    const Team team(executor, kNsPerByte * static_cast<double>(packed.size));
-    team.for_each(ceil_div(values.rows, kPanelColumns), [&](Index task, int /*worker*/) {
-        const Index first = task * kPanelColumns;
-        const Index count = lesser(kPanelColumns, values.rows - first);
+    for_each_panel(packed, executor, [&](Index first, Index count) {
         pack_outputs(table, packed, first, values.block(first, 0, count, values.cols));
     });
 }

@@ -3,6 +3,7 @@
 
 #include "gemm/layout.hpp"
 #include "runtime/kernel_table.hpp"
+#include "runtime/parallel.hpp"
 
 namespace pestle {
 
@@ -20,6 +21,16 @@ void pack_zero_points(Layout& packed, const std::int32_t* zero_points, Index str
 /// panel. Floats are converted to the format's type, and uint8 codes are stored as the int8 codes
 /// 128 below them.
 void pack_outputs(const KernelTable& table, Layout& packed, Index first, const ConstMatrix& values);
+
+/// Calls `body(first, count)` with the outputs of each panel, on the threads that packing is worth.
+template <class Body>
+void for_each_panel(const Layout& layout, Executor* executor, const Body& body) {
+    constexpr double kNsPerByte = 0.1;
+    const Team team(executor, kNsPerByte * static_cast<double>(layout.size));
+    team.for_each(ceil_div(layout.outputs, kPanelColumns), [&](Index panel, int /*worker*/) {
+        body(panel * kPanelColumns, lesser(kPanelColumns, layout.outputs - panel * kPanelColumns));
+    });
+}
 
 /// Packs every output, on threads.
 void pack_all(const KernelTable& table, Layout& packed, const ConstMatrix& values,

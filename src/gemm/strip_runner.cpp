@@ -51,7 +51,7 @@ StripRunner::StripRunner(const Gemm& gemm, std::byte* memory, Index rows, Index 
 }
 
 Matrix StripRunner::output() const {
-    return gemm_->y.block(row_, column_, strip_.rows, strip_.columns);
+    return gemm_->y.block(row_, column_ - gemm_->first_output, strip_.rows, strip_.columns);
 }
 
 Matrix StripRunner::carry() const {

@@ -1,8 +1,7 @@
 // A matrix product for each segment.
 #include <cmath>
 
-#include "gemm/driver.hpp"
-#include "gemm/packing.hpp"
+#include "gemm/unpacked.hpp"
 #include "jagged/operands.hpp"
 #include "pestle/jagged.hpp"
 
@@ -30,11 +29,8 @@ void multiply_doubles(const Operands& product, Executor* executor) {
 void multiply_one(const KernelTable& table, const Operands& product, Executor* executor) {
     if (product.c.empty()) return;
     if (product.c.dtype == DType::float64) return multiply_doubles(product, executor);
-    const Layout layout = Layout::plan(Format::float32, product.b.cols, product.b.rows);
-    const Scratch memory(layout.size);
-    Layout& packed = start_packing(layout, memory.as());
-    pack_all(table, packed, product.b.transposed(), executor);
-    pestle::multiply(Gemm{table, product.a, packed, product.c, {}}, executor);
+    multiply_unpacked(table, product.a, product.b, product.c, Format::float32,
+                      {.executor = executor});
 }
 
 /// Does `product_of(segment)` for each segment. A row of a segment takes `products`

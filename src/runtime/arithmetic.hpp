@@ -33,6 +33,13 @@ PESTLE_INLINE constexpr bool is_below(Index value, Index count) {
     return static_cast<std::uint64_t>(value) < static_cast<std::uint64_t>(count);
 }
 
+/// Scrambles all 64 bits (the finalizer of SplitMix64).
+PESTLE_INLINE constexpr std::uint64_t mix_bits(std::uint64_t bits) {
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
+    return bits ^ bits >> 31;
+}
+
 /// Element `index` of an array that need not be aligned.
 template <class T>
 PESTLE_INLINE T element(const void* array, Index index = 0) {

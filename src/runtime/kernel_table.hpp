@@ -5,6 +5,7 @@
 #include "gemm/kernels.hpp"
 #include "jagged/kernels.hpp"
 #include "quantize/kernels.hpp"
+#include "rnn/kernels.hpp"
 #include "training/kernels.hpp"
 #include "transformer/kernels.hpp"
 
@@ -15,6 +16,7 @@ struct KernelTable {
     GemmKernels gemm;
     EmbeddingKernels embedding;
     JaggedKernels jagged;
+    RecurrentKernels recurrent;
     TrainingKernels training;
     TransformerKernels transformer;
 };

@@ -1,4 +1,5 @@
-// Activation functions. Each turns NaN and both infinities into something that is not finite.
+// Activation functions. Each keeps NaN, and each that has no bound turns both infinities into
+// something that is not finite.
 #pragma once
 
 #include <numbers>
@@ -15,16 +16,29 @@ PESTLE_INLINE F32 polynomial(F32 x, float highest, Floats... others) {
     return sum;
 }
 
-/// 2^x within 2e-7, for x up to 127. Exactly zero from -126.5 down.
+/// 2^x as whole * (1 + fraction * slope), for x up to 127. `whole` is zero from -126.5 down.
+struct PowerOfTwo {
+    PESTLE_INLINE explicit PowerOfTwo(F32 x) {
+        // Adding this rounds x to an integer and leaves it, biased like an exponent, in the low
+        // bits.
+        const F32 shifter = splat(0x1.8p23F + 127);
+        x = max(splat(-127.0F), x);
+        const F32 shifted = x + shifter;
+        whole = as_float(shift_left<23>(as_bits(shifted)));
+        fraction = x - (shifted - shifter);
+        slope = polynomial(fraction, 0.00132647387F, 0.00967151667F, 0.0555073375F, 0.24022242F,
+                           0.693146978F);
+    }
+
+    F32 whole;
+    F32 fraction;
+    F32 slope;
+};
+
+/// Within 2e-7.
 PESTLE_INLINE F32 exp2(F32 x) {
-    // Adding this rounds x to an integer and leaves it, biased like an exponent, in the low bits.
-    const F32 shifter = splat(0x1.8p23F + 127);
-    x = max(splat(-127.0F), x);
-    const F32 shifted = x + shifter;
-    const F32 fraction = x - (shifted - shifter);
-    return as_float(shift_left<23>(as_bits(shifted))) * polynomial(fraction, 0.00132647387F,
-                                                                   0.00967151667F, 0.0555073375F,
-                                                                   0.24022242F, 0.693146978F, 1.0F);
+    const PowerOfTwo power(x);
+    return power.whole * multiply_add(power.slope, power.fraction, splat(1.0F));
 }
 
 PESTLE_INLINE F32 relu(F32 x) {
@@ -48,6 +62,18 @@ PESTLE_INLINE F32 gate(F32 x, F32 exponent) {
 }
 
 inline constexpr float kLog2E = std::numbers::log2e_v<float>;
+
+PESTLE_INLINE F32 sigmoid(F32 x) {
+    return gate(splat(1.0F), x * splat(-kLog2E));
+}
+
+/// With u = e^(2x) - 1, which keeps its precision near zero, this is u / (u + 2).
+PESTLE_INLINE F32 hyperbolic_tangent(F32 x) {
+    const PowerOfTwo power(min(splat(64.0F), x * splat(2 * kLog2E)));
+    const F32 u =
+        multiply_add(power.whole * power.fraction, power.slope, power.whole - splat(1.0F));
+    return u / (u + splat(2.0F));
+}
 
 PESTLE_INLINE F32 silu(F32 x) {
     return gate(x, x * splat(-kLog2E));

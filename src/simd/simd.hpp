@@ -100,6 +100,14 @@ PESTLE_INLINE I32 lane_numbers() {
     return load_i32(kNumbers);
 }
 
+/// Random bits in the top of each lane, which depend only on `key` and the lane's column.
+PESTLE_INLINE I32 noise(I32 key, Index column) {
+    I32 bits =
+        (key + splat(static_cast<std::int32_t>(column)) + lane_numbers()) * splat(0x21F0AAAD);
+    bits = (bits ^ shift_right<15>(bits)) * splat(0x735A2D97);
+    return bits;
+}
+
 /// `value` in the lanes that `count` covers, and `other` in the rest.
 PESTLE_INLINE I32 fill_rest(I32 value, Whole /*count*/, I32 /*other*/) {
     return value;

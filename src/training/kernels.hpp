@@ -57,13 +57,6 @@ struct UpdateRule {
     bool rounds_at_random;
 };
 
-/// Scrambles all 64 bits (the finalizer of SplitMix64).
-PESTLE_INLINE constexpr std::uint64_t mix_bits(std::uint64_t bits) {
-    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
-    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
-    return bits ^ bits >> 31;
-}
-
 struct TrainingKernels {
     /// `room` holds two rows of floats, each in whole cache lines.
     void (*update[kOptimizers])(const TableStep& table, const UpdateRule& rule,

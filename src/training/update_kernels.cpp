@@ -17,6 +17,9 @@ using rules::State;
 
 /// How many cache lines a core is asked to have on their way from memory.
 constexpr Index kLinesInFlight = 48;
+/// Pages that are first touched together are looked up together.
+constexpr Index kPagesAtOnce = 8;
+static_assert(kLinesInFlight + kPagesAtOnce <= kUpdateLookahead);
 constexpr Index kTermsAhead = 4;
 /// The vectors in one turn of a loop along a row.
 constexpr int kRun = kRegisters >= 16 ? 64 / kVectorBytes * 2 : 1;
@@ -172,14 +175,6 @@ PESTLE_NOINLINE void read_row(const TableStep& table, const std::byte* stored, f
     });
 }
 
-/// Random bits in the top of each lane, which depend only on `key` and the lane's column.
-PESTLE_INLINE I32 noise(I32 key, Index column) {
-    I32 bits =
-        (key + splat(static_cast<std::int32_t>(column)) + lane_numbers()) * splat(0x21F0AAAD);
-    bits = (bits ^ shift_right<15>(bits)) * splat(0x735A2D97);
-    return bits;
-}
-
 /// Moves each value to one of its two neighbours in `Codec`, with no bias.
 template <class Codec>
 PESTLE_INLINE F32 round_at_random(F32 value, I32 random) {
@@ -261,6 +256,11 @@ void update(const TableStep& given, const UpdateRule& rule, const RowGroups& giv
             .room = room};
     const Term* first = groups.terms;
     for (Index i = 0; i < groups.count; ++i) {
+        if (i % kPagesAtOnce == 0) {
+            const StridedRows& rows = kChangesWeights ? table.weights : table.states[0];
+            for (Index j = 0; j < kPagesAtOnce; ++j)
+                prefetch_row(rows, groups.rows[i + ahead + j], 1);
+        }
         fetch(groups.rows[i + ahead]);
         const Index number = groups.rows[i];
         std::byte* stored = table.weights.first + number * table.weights.stride;

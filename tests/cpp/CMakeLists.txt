@@ -37,6 +37,7 @@ pestle_add_test(pestle_tests ${support}
   linear_int8_test.cpp
   matmul_test.cpp
   quantize_test.cpp
+  recurrent_test.cpp
   rows_test.cpp
   runtime_test.cpp
   training_test.cpp

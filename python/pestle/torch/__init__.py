@@ -1,4 +1,4 @@
-"""Quantized PyTorch models."""
+"""Pestle for PyTorch models."""
 
 try:
     from pestle.torch._attention import SelfAttention
@@ -7,6 +7,8 @@ try:
     from pestle.torch._files import load, save
     from pestle.torch._fusing import FusedForward
     from pestle.torch._linear import Linear
+    from pestle.torch._packed_recurrent import QuantizedGRU, QuantizedLSTM
+    from pestle.torch._recurrent import GRU, LSTM, native_lstm
     from pestle.torch._report import report
     from pestle.torch._steps import TrainingOptions
     from pestle.torch._training import TableBatchedEmbedding, TableState
@@ -17,15 +19,20 @@ except ModuleNotFoundError as error:
     ) from error
 
 __all__ = [
+    "GRU",
+    "LSTM",
     "Embedding",
     "EmbeddingBag",
     "FusedForward",
     "Linear",
+    "QuantizedGRU",
+    "QuantizedLSTM",
     "QuantizedTable",
     "QuantizedWeight",
     "SelfAttention",
     "TableBatchedEmbedding",
     "load",
+    "native_lstm",
     "quantize",
     "report",
     "save",
@@ -33,6 +40,10 @@ __all__ = [
 
 # Pickles name a class by its module, so that has to be the public one.
 for _class in (
+    GRU,
+    LSTM,
+    QuantizedGRU,
+    QuantizedLSTM,
     Embedding,
     EmbeddingBag,
     FusedForward,

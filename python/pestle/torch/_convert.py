@@ -1,11 +1,12 @@
 """Finding a model's linear layers and embeddings, and swapping them."""
 
 import collections
+import contextlib
 import copy
 import fnmatch
 import functools
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn, TypeVar
 
 import torch
@@ -18,6 +19,7 @@ from pestle.torch._embedding import Table, encode
 from pestle.torch._families import merged_layers
 from pestle.torch._fusing import fuse
 from pestle.torch._linear import Linear, pack
+from pestle.torch._packed_recurrent import convert_recurrent, float_recurrents
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -184,6 +186,14 @@ def _convert(
             vars(layer)["error"] = _relative_error(layer, weight)
 
 
+@contextlib.contextmanager
+def _naming(layer: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"layer {layer!r}: {error}") from None
+
+
 def quantize(
     model: Model,
     format: str = "int8",
@@ -193,9 +203,10 @@ def quantize(
     group_size: int = 128,
     zero_points: bool = False,
 ) -> Model:
-    """Return a copy of `model` whose layers, transformers and large embeddings run on Pestle.
+    """Return a copy of `model` whose layers, transformers, LSTMs, GRUs and large tables use Pestle.
 
     `format` is one of `pestle.Linear`'s, and `group_size` and `zero_points` are for "int4".
+    LSTMs and GRUs take "int8" for any integer format.
     `embedding_format` is one of `pestle.EmbeddingTable`'s; by default it is "int8" for an integer
     `format`, or else the same. `skip` lists modules to leave in float with all that they contain,
     as names, shell-style patterns of names, or classes. Subclasses with behaviour of their own,
@@ -240,9 +251,13 @@ def quantize(
         delay=2,
         leave=False,
     ):
-        try:
+        with _naming(names[job[0][0]]):
             _convert(job, pack_layer, table_format)
-        except ValueError as error:
-            raise ValueError(f"layer {names[job[0][0]]!r}: {error}") from None
+    for module, name in {own: name for name, own in float_recurrents(model).items()}.items():
+        if module not in skipped:
+            with _naming(name):
+                convert_recurrent(
+                    copies[id(module)], "int8" if format.startswith("int") else format
+                )
     adapt_parents(result)
     return result

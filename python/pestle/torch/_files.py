@@ -22,6 +22,7 @@ from pestle.torch._convert import (
 )
 from pestle.torch._embedding import Table
 from pestle.torch._linear import Linear
+from pestle.torch._packed_recurrent import adopt_children, empty_children, float_recurrents
 
 _VERSION = "1"
 
@@ -129,6 +130,14 @@ def load(model: Model, path: str | os.PathLike[str]) -> Model:
         if f"{name}.in_proj.weight_values" in state:
             projections[attention] = layers[f"{name}.in_proj"] = projection_of(attention)
             expected[f"{name}.in_proj.weight"] = expected.pop(f"{name}.in_proj_weight")
+    recurrents: dict[nn.RNNBase, dict[str, nn.Module]] = {}
+    for name, module in float_recurrents(model).items():
+        prefix = f"{name}." if name else ""
+        if f"{prefix}hh_l0.weight_values" in state:
+            for own, child in recurrents.setdefault(module, empty_children(module)).items():
+                layers[prefix + own] = child
+                del expected[f"{prefix}weight_{own}"]
+                expected[f"{prefix}{own}.weight"] = tuple(child.get_parameter("weight").shape)
     unset = [
         name for name, buffer in _buffers(model).items() if buffer.is_meta and name not in expected
     ]
@@ -184,6 +193,8 @@ def load(model: Model, path: str | os.PathLike[str]) -> Model:
             Linear.adopt(layer, new, dtype, _is_transposed(layer))
     for attention, projection in projections.items():
         adopt_projection(attention, projection)
+    for module, children in recurrents.items():
+        adopt_children(module, children)
     for name, error in errors.items():
         vars(layers[name])["error"] = error
     is_empty = any(tensor.is_meta for tensor in (*model.parameters(), *model.buffers()))

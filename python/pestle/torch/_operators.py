@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pestle import _native
 from pestle._arrays import dtype_number
+from pestle._recurrent import BOTH, FLOAT32
 from pestle._rows import RowSpec
 from pestle._torch_bridge import NO_BACKWARD
 
@@ -18,6 +19,10 @@ _library.define("dequantize(Tensor packed, int[] shape, ScalarType dtype) -> Ten
 _library.define(
     "lookup(Tensor ids, Tensor? offsets, Tensor? weights, Tensor rows, str format, int width, "
     "int exponent_bias, int? padding, str? mode, bool has_last_offset, ScalarType dtype) -> Tensor"
+)
+_library.define(
+    "recurrent(Tensor x, Tensor[] state, Tensor?[] weights, Tensor? lengths, Tensor? batch_sizes, "
+    "int cell, int direction, bool batch_first) -> Tensor[]"
 )
 _library.define("no_backward(Tensor gradient, SymInt[] shape) -> Tensor")
 
@@ -87,7 +92,23 @@ def look_up(
     return result
 
 
-def _no_backward(gradient: Tensor, shape: list[int]) -> NoReturn:
+def _recurrent(x: Tensor, state: list[Tensor], weights: list[Any], *options: Any) -> list[Tensor]:
+    _refuse_onnx()
+    lengths, batch_sizes, cell, direction, batch_first = options
+    network, layout = (cell, direction, list(weights)), (batch_first, lengths, None, batch_sizes)
+    hidden, carried = (*state, None)[:2]
+    with torch.no_grad():
+        results = _native.recurrent(network, x, hidden, carried, layout, (FLOAT32, 0, 0), False)
+    return results[: 1 + len(state)]
+
+
+def _recurrent_shape(x: Tensor, state: list[Tensor], _weights: Any, *options: Any) -> list[Tensor]:
+    _refuse_onnx()
+    width = state[0].shape[-1] * (2 if options[3] == BOTH else 1)
+    return [x.new_empty(shape) for shape in ((*x.shape[:-1], width), *(s.shape for s in state))]
+
+
+def _no_backward(*_arguments: Any) -> NoReturn:
     raise RuntimeError(NO_BACKWARD)
 
 
@@ -106,6 +127,7 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
 _library.impl("linear", _linear, "CompositeExplicitAutograd")
 _library.impl("dequantize", _dequantize, "CompositeExplicitAutograd")
 _library.impl("lookup", _lookup, "CompositeExplicitAutograd")
+_library.impl("recurrent", _recurrent, "CompositeExplicitAutograd")
 _library.impl("no_backward", _no_backward, "CompositeExplicitAutograd")
 torch.library.register_fake("pestle::linear", _linear_shape, lib=_library)
 torch.library.register_fake(
@@ -117,6 +139,8 @@ torch.library.register_fake(
     lib=_library,
 )
 torch.library.register_fake("pestle::lookup", _lookup_shape, lib=_library)
+torch.library.register_fake("pestle::recurrent", _recurrent_shape, lib=_library)
+torch.library.register_autograd("pestle::recurrent", _no_backward, lib=_library)
 for _name in ("pestle::linear", "pestle::lookup"):
     torch.library.register_autograd(_name, _backward, setup_context=_remember_shape, lib=_library)
 

@@ -7,6 +7,7 @@ from torch import nn
 from pestle.torch._embedding import Table
 from pestle.torch._fusing import FusedForward
 from pestle.torch._linear import Linear
+from pestle.torch._packed_recurrent import QuantizedGRU, QuantizedLSTM
 
 
 class Entry(NamedTuple):
@@ -60,6 +61,8 @@ def report(model: nn.Module) -> Report:
             entries.append(
                 Entry(name, _fused_kind(module.forward), nbytes, module.forward.difference)
             )
+        elif isinstance(module, QuantizedLSTM | QuantizedGRU):
+            entries.append(Entry(name, type(module).__name__, nbytes, None))
         elif tensors:
             kind = (
                 f"{str(tensors[0].dtype).removeprefix('torch.')} {type(module).__name__}, unchanged"
