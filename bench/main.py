@@ -14,7 +14,7 @@ SUITES = [
     "bags",
     "operators",
     "training",
-    "dlrm",
+    "sharded",
     "narrow",
     "encoders",
     "generation",

@@ -80,8 +80,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--formats", nargs="+", choices=["float32", "int8"], default=["float32", "int8"]
     )
-    parser.add_argument("--batches", nargs="+", type=int, default=[1, 4, 16, 64])
-    parser.add_argument("--widths", nargs="+", type=int, default=[64, 128, 256, 500, 1024])
+    parser.add_argument("--batches", nargs="+", type=int, default=[1, 4, 64])
+    parser.add_argument("--widths", nargs="+", type=int, default=[64, 128, 300, 1024])
 
 
 @torch.no_grad()

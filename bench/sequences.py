@@ -1,4 +1,4 @@
-"""The 1-2-AX task: answer "right" to X after A if the last digit was 1, and to Y after B if it was 2."""
+"""The 1-2-AX task: spot X after A if the last digit was 1, and Y after B if it was 2."""
 
 import random
 

@@ -70,13 +70,14 @@ def _traffic(touch: Any, module: Any, ids: Tensor, threads: int) -> Callable[[],
     each = ids.view(len(weights), -1)
     distinct = [rows.unique() for rows in each]
     size = weights[0][0].nbytes
+    jobs: list[tuple[list[Tensor], Any, int, int]] = [
+        (weights, each, size, 0),
+        (weights, distinct, size, 1),
+        (states, distinct, 4, 1),
+    ]
     passes = [
-        (torch.cat(list(map(addresses, arrays, rows))), size, writes)
-        for arrays, rows, size, writes in [
-            (weights, each, size, 0),
-            (weights, distinct, size, 1),
-            (states, distinct, 4, 1),
-        ]
+        (torch.cat(list(map(addresses, arrays, rows))), *rest)
+        for arrays, rows, *rest in jobs
         if arrays
     ]
     return lambda: [

@@ -107,6 +107,7 @@ void StripRunner::run(const InputRows& input, Index row, Index rows, const Layou
     const bool last = block.first + block.count == weights.inputs;
 
     const int lane_bits = std::countr_zero(static_cast<unsigned>(product_.lanes));
+    const bool is_plain = is_plain_product(input);
     for (column_ = begin; column_ < end; column_ += strip_columns_) {
         strip_.columns = lesser(strip_columns_, end - column_);
         vectors_ = (strip_.columns + product_.lanes - 1) >> lane_bits;
@@ -131,8 +132,40 @@ void StripRunner::run(const InputRows& input, Index row, Index rows, const Layou
                              weights.group_scale_bytes == 2,
                              reinterpret_cast<float*>(starts_)};
         }
-        run_strip(input, block.first == 0, last);
+        if (is_plain && strip_.columns == vectors_ << lane_bits) {
+            run_plain_strip(block.first == 0, last);
+        } else {
+            run_strip(input, block.first == 0, last);
+        }
     }
+}
+
+bool StripRunner::is_plain_product(const InputRows& input) const {
+    const Gemm& gemm = *gemm_;
+    const LinearOptions& options = gemm.options;
+    const auto is_dense = [](const ConstMatrix& matrix) {
+        return has_dense_rows(matrix, DType::float32) && is_aligned(matrix);
+    };
+    return is_dense(gemm.y) && (options.bias.empty() || is_dense(options.bias)) &&
+           !gemm.sums_fit() && options.residual.empty() && options.activation <= Activation::relu &&
+           input.outliers == nullptr && gemm.weights.shares_offset == 0 &&
+           gemm.weights.zero_points_offset == 0;
+}
+
+/// What `run_strip` comes to in the usual case, without the views that take a tenth of a low
+/// strip's time.
+void StripRunner::run_plain_strip(bool first, bool last) {
+    const Gemm& gemm = *gemm_;
+    const ConstMatrix& bias = gemm.options.bias;
+    float* out =
+        static_cast<float*>(gemm.y.data) + row_ * gemm.y.row_stride + (column_ - gemm.first_output);
+    strip_.relu = last && gemm.options.activation == Activation::relu;
+    strip_.start = nullptr;
+    strip_.addend.first = !first         ? out
+                          : bias.empty() ? kZeros
+                                         : static_cast<const float*>(bias.data) + column_;
+    strip_.addend.stride = first ? 0 : gemm.y.row_stride;
+    run_tiles(TileOutput::floats, reinterpret_cast<std::byte*>(out), 4 * gemm.y.row_stride);
 }
 
 /// While the tiles of a panel run, they fetch the next one, or after the last the next input rows.
@@ -271,23 +304,30 @@ void StripRunner::write_output(TileOutput kind) {
     copy_block(gemm_->table.quantize, spare(y.dtype), y);
 }
 
-void StripRunner::run_tiles(TileOutput kind, const Matrix& target) {
+void StripRunner::run_tiles(TileOutput kind, std::byte* out, Index stride) {
     const auto& tiles = product_.tiles[static_cast<int>(kind)];
-    strip_.out = static_cast<std::byte*>(target.data);
-    strip_.out_stride = target.row_stride * size_of(target.dtype);
+    strip_.out = out;
+    strip_.out_stride = stride;
     if (taller_tiles_ == 0) return tiles[tile_rows_ - 1][vectors_ - 1](strip_);
 
-    Strip part = strip_;
-    part.rows = taller_tiles_ * (tile_rows_ + 1);
-    tiles[tile_rows_][vectors_ - 1](part);
-    part.a += part.rows * part.a_stride;
-    if (has_codes(gemm_->weights.format)) part.row_terms += part.rows;
-    part.ahead += static_cast<std::uintptr_t>(taller_tiles_ * part.steps * part.ahead_step);
-    if (part.start != nullptr) part.start += part.rows * kPanelColumns;
-    part.addend.first += part.rows * part.addend.stride;
-    part.out += part.rows * part.out_stride;
-    part.rows = strip_.rows - part.rows;
-    tiles[tile_rows_ - 1][vectors_ - 1](part);
+    // Copying the strip would stall on the fields that have just been written.
+    const Index rows = strip_.rows;
+    const Index tall_rows = taller_tiles_ * (tile_rows_ + 1);
+    const auto move = [&](Index count) {
+        strip_.a += count * strip_.a_stride;
+        if (has_codes(gemm_->weights.format)) strip_.row_terms += count;
+        if (strip_.start != nullptr) strip_.start += count * kPanelColumns;
+        strip_.addend.first += count * strip_.addend.stride;
+        strip_.out += count * stride;
+    };
+    strip_.rows = tall_rows;
+    tiles[tile_rows_][vectors_ - 1](strip_);
+    move(tall_rows);
+    strip_.ahead += static_cast<std::uintptr_t>(taller_tiles_ * strip_.steps * strip_.ahead_step);
+    strip_.rows = rows - tall_rows;
+    tiles[tile_rows_ - 1][vectors_ - 1](strip_);
+    move(-tall_rows);
+    strip_.rows = rows;
 }
 
 }  // namespace pestle

@@ -48,13 +48,19 @@ private:
     [[nodiscard]] const void* bias(DType dtype, Index column, Index count);
 
     void look_ahead(const Layout::Block& block, Index weights_step, bool last);
+    [[nodiscard]] bool is_plain_product(const InputRows& input) const;
+    void run_plain_strip(bool first, bool last);
     void run_strip(const InputRows& input, bool first, bool last);
     void start_sums(bool first);
     [[nodiscard]] bool prepare_requantizing();
     void add_float_terms(const InputRows& input, bool first);
     void finish_floats();
     void write_output(TileOutput kind);
-    void run_tiles(TileOutput kind, const Matrix& target);
+    void run_tiles(TileOutput kind, std::byte* out, Index stride);
+    void run_tiles(TileOutput kind, const Matrix& target) {
+        run_tiles(kind, static_cast<std::byte*>(target.data),
+                  target.row_stride * size_of(target.dtype));
+    }
 
     const Gemm* gemm_;
     const Product& product_;

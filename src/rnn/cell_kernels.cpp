@@ -1,5 +1,6 @@
 // The cells, and the other passes of recurrent layers. Compiled once for each instruction set.
 #include "runtime/kernel_table.hpp"
+#include "simd/bundle.hpp"
 #include "simd/math.hpp"
 
 namespace pestle::PESTLE_ISA {
@@ -35,18 +36,37 @@ void step(const CellStep& given) {
     for (Index row = 0; row < job.rows; ++row) {
         const auto at = [row](auto rows)
                             PESTLE_INLINE_LAMBDA { return rows.first + row * rows.stride; };
-        for (Index cell = 0; cell < job.groups * kGroupCells; cell += kLanes) {
-            F32 input[Cell::kGates];
-            F32 hidden[Cell::kGates];
-            F32 saved[kSaved];
-            load_gates(at(job.input), cell, input);
-            load_gates(at(job.hidden), cell, hidden);
-            F32 carried = load_f32(at(job.carried) + cell);
-            store(at(job.output) + cell, Cell::step(input, hidden, carried, saved));
-            store(at(job.carried) + cell, carried);
-            if (job.saved.first == nullptr) continue;
-            unroll<kSaved>([&](Index n) PESTLE_INLINE_LAMBDA {
-                store(at(job.saved) + grouped<kSaved>(cell) + n * kGroupCells, saved[n]);
+        const Index last = job.groups * kGroupCells - kLanes;
+        for (Index first = 0; first <= last; first += Index{Bundle::kVectors} * kLanes) {
+            // Vectors past the end repeat the last one.
+            const auto cell = [&](Index v)
+                                  PESTLE_INLINE_LAMBDA { return lesser(first + v * kLanes, last); };
+            const auto each = [](const auto& body)
+                                  PESTLE_INLINE_LAMBDA { unroll<Bundle::kVectors>(body); };
+            const auto gates_in = [&](const float* values) PESTLE_INLINE_LAMBDA {
+                return [&, values](Index gate) PESTLE_INLINE_LAMBDA {
+                    return Bundle::of([&](int v) PESTLE_INLINE_LAMBDA {
+                        return load_f32(values + grouped<Cell::kGates>(cell(v)) +
+                                        gate * kGroupCells);
+                    });
+                };
+            };
+            Bundle carried = Bundle::of(
+                [&](int v) PESTLE_INLINE_LAMBDA { return load_f32(at(job.carried) + cell(v)); });
+            const Bundle output = Cell::step(
+                gates_in(at(job.input)), gates_in(at(job.hidden)), carried,
+                [&](Index n, const Bundle& value) PESTLE_INLINE_LAMBDA {
+                    if (job.saved.first != nullptr) {
+                        each([&](int v) PESTLE_INLINE_LAMBDA {
+                            store(at(job.saved) + grouped<kSaved>(cell(v)) + n * kGroupCells,
+                                  value.vectors[v]);
+                        });
+                    }
+                    return value;
+                });
+            each([&](int v) PESTLE_INLINE_LAMBDA {
+                store(at(job.output) + cell(v), output.vectors[v]);
+                store(at(job.carried) + cell(v), carried.vectors[v]);
             });
         }
     }

@@ -1,8 +1,9 @@
 // The formulas of the cells. This file includes nothing, so that a compiler with no headers can
 // take it. `sigmoid`, `hyperbolic_tangent`, +, - and * work on a Value.
 //
-// Beside its output, a cell carries one value from frame to frame, and saves kSaved for `back`.
-// `input` and `hidden` are the two products with their biases, gate by gate.
+// Beside its output, a cell carries one value from frame to frame. `input(gate)` and `hidden(gate)`
+// give the two products with their biases. `save(n, value)` keeps a value for `back`, and returns
+// it.
 #pragma once
 
 namespace pestle::cells {
@@ -15,16 +16,14 @@ struct Lstm {
     /// Whether the gradients of the two products are the same.
     static constexpr bool kSharesGradient = true;
 
-    template <class Value>
-    PESTLE_INLINE static Value step(const Value (&input)[kGates], const Value (&hidden)[kGates],
-                                    Value& carried, Value (&saved)[kSaved]) {
-        auto& [in, forget, candidate, out, before] = saved;
-        before = carried;
-        in = sigmoid(input[0] + hidden[0]);
-        forget = sigmoid(input[1] + hidden[1]);
-        candidate = hyperbolic_tangent(input[2] + hidden[2]);
-        out = sigmoid(input[3] + hidden[3]);
-        carried = forget * before + in * candidate;
+    template <class Value, class Product, class Save>
+    PESTLE_INLINE static Value step(const Product& input, const Product& hidden, Value& carried,
+                                    const Save& save) {
+        const Value in = save(0, sigmoid(input(0) + hidden(0)));
+        const Value added = in * save(2, hyperbolic_tangent(input(2) + hidden(2)));
+        const Value forget = save(1, sigmoid(input(1) + hidden(1)));
+        carried = forget * save(4, carried) + added;
+        const Value out = save(3, sigmoid(input(3) + hidden(3)));
         return out * hyperbolic_tangent(carried);
     }
 
@@ -48,16 +47,13 @@ struct Gru {
     static constexpr int kGates = 3;
     static constexpr bool kSharesGradient = false;
 
-    template <class Value>
-    PESTLE_INLINE static Value step(const Value (&input)[kGates], const Value (&hidden)[kGates],
-                                    Value& carried, Value (&saved)[kSaved]) {
-        auto& [reset, update, candidate, recalled, before] = saved;
-        before = carried;
-        recalled = hidden[2];
-        reset = sigmoid(input[0] + hidden[0]);
-        update = sigmoid(input[1] + hidden[1]);
-        candidate = hyperbolic_tangent(input[2] + reset * recalled);
-        return carried = candidate + update * (before - candidate);
+    template <class Value, class Product, class Save>
+    PESTLE_INLINE static Value step(const Product& input, const Product& hidden, Value& carried,
+                                    const Save& save) {
+        const Value reset = save(0, sigmoid(input(0) + hidden(0)));
+        const Value candidate = save(2, hyperbolic_tangent(input(2) + reset * save(3, hidden(2))));
+        const Value update = save(1, sigmoid(input(1) + hidden(1)));
+        return carried = candidate + update * (save(4, carried) - candidate);
     }
 
     template <class Value>

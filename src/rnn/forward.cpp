@@ -200,8 +200,9 @@ private:
             const int gates = network_.gates.count;
             const Matrix& output = network_.projects ? side_.unprojected : after(step);
             hidden_.take(slots(before(step), step, {0, network_.outputs}));
-            // Going back and forth meets first the weights that are still in cache.
-            const bool turns = step % 2 != 0 && hidden_.is_one_pass();
+            // One row waits for the weights, so it goes back and forth to meet those still in
+            // cache.
+            const bool turns = step % 2 != 0 && rows == 1;
             const Index stretches = ceil_div(cells.count, kStretchCells);
             for (Index n = 0; n < stretches; ++n) {
                 const Index first = cells.first + (turns ? stretches - 1 - n : n) * kStretchCells;

@@ -66,9 +66,6 @@ public:
     /// Writes the outputs from `begin`, a multiple of kPanelColumns, as the columns of `out`.
     void multiply(Index begin, const Matrix& out);
 
-    /// Whether the weights pass by only once for the rows that were taken.
-    [[nodiscard]] bool is_one_pass() const { return gemm_.x.rows <= gemm_.product().tallest_tile; }
-
 private:
     const StepWeights& weights_;
     Gemm gemm_;

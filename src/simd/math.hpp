@@ -1,5 +1,5 @@
 // Activation functions. Each keeps NaN, and each that has no bound turns both infinities into
-// something that is not finite.
+// something that is not finite. A Value is F32 or Bundle.
 #pragma once
 
 #include <numbers>
@@ -9,34 +9,36 @@
 namespace pestle::PESTLE_ISA {
 
 /// Horner's rule, from the highest coefficient down.
-template <class... Floats>
-PESTLE_INLINE F32 polynomial(F32 x, float highest, Floats... others) {
-    F32 sum = splat(highest);
+template <class Value, class... Floats>
+PESTLE_INLINE Value polynomial(Value x, float highest, Floats... others) {
+    Value sum = splat(highest);
     ((sum = multiply_add(sum, x, splat(others))), ...);
     return sum;
 }
 
 /// 2^x as whole * (1 + fraction * slope), for x up to 127. `whole` is zero from -126.5 down.
+template <class Value>
 struct PowerOfTwo {
-    PESTLE_INLINE explicit PowerOfTwo(F32 x) {
+    PESTLE_INLINE explicit PowerOfTwo(Value x) {
         // Adding this rounds x to an integer and leaves it, biased like an exponent, in the low
         // bits.
         const F32 shifter = splat(0x1.8p23F + 127);
         x = max(splat(-127.0F), x);
-        const F32 shifted = x + shifter;
-        whole = as_float(shift_left<23>(as_bits(shifted)));
+        const Value shifted = x + shifter;
+        whole = exponent_from_low_bits(shifted);
         fraction = x - (shifted - shifter);
         slope = polynomial(fraction, 0.00132647387F, 0.00967151667F, 0.0555073375F, 0.24022242F,
                            0.693146978F);
     }
 
-    F32 whole;
-    F32 fraction;
-    F32 slope;
+    Value whole;
+    Value fraction;
+    Value slope;
 };
 
 /// Within 2e-7.
-PESTLE_INLINE F32 exp2(F32 x) {
+template <class Value>
+PESTLE_INLINE Value exp2(Value x) {
     const PowerOfTwo power(x);
     return power.whole * multiply_add(power.slope, power.fraction, splat(1.0F));
 }
@@ -57,20 +59,25 @@ PESTLE_INLINE F32 gelu(F32 x) {
 }
 
 /// x / (1 + 2^exponent). An exponent of 128 or more makes the divisor infinite.
-PESTLE_INLINE F32 gate(F32 x, F32 exponent) {
-    return x / (splat(1.0F) + exp2(min(splat(128.0F), exponent)));
+template <class Value>
+PESTLE_INLINE Value gate(F32 x, Value exponent) {
+    const PowerOfTwo power(min(splat(128.0F), exponent));
+    return x / multiply_add(power.whole, multiply_add(power.slope, power.fraction, splat(1.0F)),
+                            splat(1.0F));
 }
 
 inline constexpr float kLog2E = std::numbers::log2e_v<float>;
 
-PESTLE_INLINE F32 sigmoid(F32 x) {
+template <class Value>
+PESTLE_INLINE Value sigmoid(Value x) {
     return gate(splat(1.0F), x * splat(-kLog2E));
 }
 
 /// With u = e^(2x) - 1, which keeps its precision near zero, this is u / (u + 2).
-PESTLE_INLINE F32 hyperbolic_tangent(F32 x) {
+template <class Value>
+PESTLE_INLINE Value hyperbolic_tangent(Value x) {
     const PowerOfTwo power(min(splat(64.0F), x * splat(2 * kLog2E)));
-    const F32 u =
+    const Value u =
         multiply_add(power.whole * power.fraction, power.slope, power.whole - splat(1.0F));
     return u / (u + splat(2.0F));
 }

@@ -162,6 +162,11 @@ PESTLE_INLINE Mask is_nan(F32 value) {
     return magnitude_bits(value) > splat(kInfinityBits);
 }
 
+/// The power of two whose biased exponent is in the low bits of `value`.
+PESTLE_INLINE F32 exponent_from_low_bits(F32 value) {
+    return as_float(shift_left<23>(as_bits(value)));
+}
+
 /// The sum of the four unsigned bytes of each lane.
 PESTLE_INLINE I32 sum_of_bytes(I32 value) {
     const I32 pairs = (value & splat(0x00FF00FF)) + (shift_right<8>(value) & splat(0x00FF00FF));

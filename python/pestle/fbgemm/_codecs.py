@@ -104,9 +104,10 @@ class QuantizedCommCodec:
     def _encode_float8(self, rows: Tensor) -> Tensor:
         exponent, largest = self._float8
         options: dict[str, Any] = exponent
+        codes: Tensor
         if not self._has_scales:
             flat = rows.view(1, -1).clamp(-largest, largest)
-            codes: Tensor = pestle.quantize_rowwise(flat, "float8", **options)
+            codes = pestle.quantize_rowwise(flat, "float8", **options)
             return codes
         scales = largest / (rows.abs().amax(1, keepdim=True) + 1e-20)
         scaled = (rows * scales).clamp_(-largest, largest)
@@ -117,6 +118,7 @@ class QuantizedCommCodec:
     def decode(self, input_tensor: Tensor, ctx: QuantizationContext | None = None) -> Tensor:
         if self._comm_precision == SparseType.FP32:
             return input_tensor
+        x: Tensor
         if self.quantized_dtype != torch.uint8 or input_tensor.numel() == 0:
             x = input_tensor.to(self._output)
             return x if self._loss_scale is None else x / self._loss_scale

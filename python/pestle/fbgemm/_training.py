@@ -253,7 +253,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(_FlatTables):
         if key != self._views[0]:
             with torch.inference_mode(False):
                 parts = list(map(_split, flats, [self._shapes, *self._state_shapes]))
-            names = self.table_names or [None] * len(self._shapes)
+            names: Sequence[str | None] = self.table_names or [None] * len(self._shapes)
             tables = zip(zip(*parts, strict=True), names, strict=True)
             self._views = key, [Arrays(*arrays)._replace(name=name) for arrays, name in tables]
         return self._views[1]

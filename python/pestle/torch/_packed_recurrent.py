@@ -26,7 +26,7 @@ class _Quantized(Recurrent):
             for name in names_of(self.num_layers, self.bidirectional)
         ]
 
-    def _run(  # type: ignore[override]
+    def _run(
         self, network: Network, x: Tensor, hidden: Any, cell: Any, layout: Layout, dropout: float
     ) -> Sequence[Any]:
         if dropout or _native.is_plain_tensor(x):
@@ -47,11 +47,11 @@ class _Quantized(Recurrent):
         return y, last[0], last[-1]
 
 
-class QuantizedLSTM(_Quantized, LSTM):  # type: ignore[misc]
+class QuantizedLSTM(_Quantized, LSTM):
     """An LSTM for inference, which `pestle.torch.quantize` makes."""
 
 
-class QuantizedGRU(_Quantized, GRU):  # type: ignore[misc]
+class QuantizedGRU(_Quantized, GRU):
     """A GRU for inference, which `pestle.torch.quantize` makes."""
 
 

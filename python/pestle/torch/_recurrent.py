@@ -91,7 +91,7 @@ class Recurrent(nn.RNNBase):
                 raise ValueError(
                     "lengths need a plain CPU tensor of at most 32 bits; pack the input"
                 )
-            return (nn.GRU if self.CELL == GRU_CELL else nn.LSTM).forward(self, input, hx)  # type: ignore[arg-type]
+            return super().forward(input, hx)
         if order is not None and hx is not None:
             hx = self.permute_hidden(hx, order)
         if self.CELL != GRU_CELL and not (hx is None or isinstance(hx, tuple | list)):
@@ -101,7 +101,7 @@ class Recurrent(nn.RNNBase):
         layout = (self.batch_first, lengths, None, batch_sizes)
         dropout = self.dropout if self.training and self.num_layers > 1 else 0
         y, hidden, cell = self._run(network, x, hidden, cell, layout, dropout)
-        state = hidden if self.CELL == GRU_CELL else (hidden, cell)
+        state: Any = hidden if self.CELL == GRU_CELL else (hidden, cell)
         if is_packed:
             return PackedSequence(y, batch_sizes, order, inverse), self.permute_hidden(
                 state, inverse
@@ -122,7 +122,7 @@ class Recurrent(nn.RNNBase):
         ]
 
 
-class LSTM(Recurrent, nn.LSTM):  # type: ignore[misc]
+class LSTM(Recurrent, nn.LSTM):
     """torch.nn.LSTM, with the same arguments and state_dict. Each call reads the live weights.
 
     float64, other devices and tracing go to PyTorch's own kernels.
@@ -131,7 +131,7 @@ class LSTM(Recurrent, nn.LSTM):  # type: ignore[misc]
     CELL = LSTM_CELL
 
 
-class GRU(Recurrent, nn.GRU):  # type: ignore[misc]
+class GRU(Recurrent, nn.GRU):
     """torch.nn.GRU, in the same way."""
 
     CELL = GRU_CELL

@@ -163,9 +163,10 @@ class TrainedTables(nn.Module):
             bags = sizes.clamp(0, offsets.numel()).sum(1).tolist()
             shape = [sum(n * width for n, width in zip(bags, self._widths, strict=False))]
         batch = (ids, offsets, self.mode, sample_weights, sizes)
-        return _native.train_forward(
+        result: Tensor = _native.train_forward(
             tables, self._features, batch, shape, dtype_number(self.output_dtype)
         )
+        return result
 
     def _run(
         self, ids: Tensor, offsets: Tensor, weights: Tensor | None, batch_sizes: BatchSizes | None

@@ -56,9 +56,9 @@ class TableState(nn.Module):
     def arrays(self) -> Arrays:
         buffers = self._buffers
         weight = buffers.get("weight")
-        return Arrays(
-            self.weight if weight is None else weight, *map(buffers.get, self._EXTRAS), self.name
-        )
+        first, second, addresses, utilities = map(buffers.get, self._EXTRAS)
+        weight = self.weight if weight is None else weight
+        return Arrays(weight, first, second, addresses, utilities, self.name)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         """Keep the state in float32 when the model is cast."""
