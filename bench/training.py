@@ -76,8 +76,8 @@ def _traffic(touch: Any, module: Any, ids: Tensor, threads: int) -> Callable[[],
         (states, distinct, 4, 1),
     ]
     passes = [
-        (torch.cat(list(map(addresses, arrays, rows))), *rest)
-        for arrays, rows, *rest in jobs
+        (torch.cat(list(map(addresses, arrays, rows))), size, writes)
+        for arrays, rows, size, writes in jobs
         if arrays
     ]
     return lambda: [

@@ -92,33 +92,32 @@ class QuantizedCommCodec:
         if size == 0:
             return x.new_empty(0, dtype=torch.uint8)
         rows = x.detach().reshape(-1, self._row)
-        encoded: Tensor
         if self._comm_precision == SparseType.MX4:
             encoded = pestle.quantize_mx4(rows, rounding=self._rounding)
         elif self._comm_precision == SparseType.INT8:
             encoded = pestle.quantize_rowwise(rows, 8)
         else:
             return self._encode_float8(rows.float()).view(-1 if self._has_scales else x.shape)
-        return encoded.view(size)
+        return torch.reshape(encoded, [size])
 
     def _encode_float8(self, rows: Tensor) -> Tensor:
         exponent, largest = self._float8
         options: dict[str, Any] = exponent
-        codes: Tensor
         if not self._has_scales:
             flat = rows.view(1, -1).clamp(-largest, largest)
-            codes = pestle.quantize_rowwise(flat, "float8", **options)
-            return codes
+            plain: Tensor = pestle.quantize_rowwise(flat, "float8", **options)
+            return plain
         scales = largest / (rows.abs().amax(1, keepdim=True) + 1e-20)
         scaled = (rows * scales).clamp_(-largest, largest)
-        codes = pestle.quantize_rowwise(scaled, "float8", alignment=self._encoded, **options)
+        codes: Tensor = pestle.quantize_rowwise(
+            scaled, "float8", alignment=self._encoded, **options
+        )
         codes[:, -8:-4] = scales.view(torch.uint8)
         return codes
 
     def decode(self, input_tensor: Tensor, ctx: QuantizationContext | None = None) -> Tensor:
         if self._comm_precision == SparseType.FP32:
             return input_tensor
-        x: Tensor
         if self.quantized_dtype != torch.uint8 or input_tensor.numel() == 0:
             x = input_tensor.to(self._output)
             return x if self._loss_scale is None else x / self._loss_scale
@@ -133,5 +132,5 @@ class QuantizedCommCodec:
             x = x.div_(rows[:, -8:-4].contiguous().view(torch.float32)).to(self._output)
         else:
             x = pestle.dequantize_rowwise(rows.view(1, -1), "float8", dtype=self._output, **options)
-            return x.view(input_tensor.shape)
-        return x.view(-1)
+            return torch.reshape(x, input_tensor.shape)
+        return torch.flatten(x)
