@@ -18,6 +18,7 @@ SUITES = [
     "narrow",
     "encoders",
     "generation",
+    "transforms",
     "recurrent",
     "recurrent_training",
 ]

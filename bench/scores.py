@@ -31,6 +31,8 @@ def _summary_row(family: str, scores: list[Score]) -> list[str]:
         for name, time in score.peers.items():
             ratios[name].append(time / score.pestle)
     shares = [score.bound / score.pestle for score in scores if score.bound]
+    if len(ratios) > 1:
+        ratios["the fastest"] = [score.lead for score in scores]
     worst = min(scores, key=lambda score: score.lead)
     return [
         family,

@@ -6,6 +6,7 @@ set(PESTLE_KERNELS
     gemm/bfloat16_kernels gemm/dynamic_kernels gemm/float_kernels gemm/int4_kernels
     gemm/int8_kernels gemm/packing_kernels gemm/strip_kernels
     embedding/encode_kernels embedding/lookup_kernels
+    fft/lane_kernels fft/line_kernels fft/pass_kernels audio/feature_kernels
     jagged/arithmetic_kernels jagged/index_kernels jagged/move_kernels
     rnn/cell_kernels training/update_kernels transformer/attention_kernels)
 

@@ -2,7 +2,11 @@ include(GenerateExportHeader)
 find_package(Threads REQUIRED)
 
 set(sources
+  audio/frames.cpp
+  audio/mel.cpp
+  audio/synthesis.cpp
   c/embedding.cpp
+  c/fft.cpp
   c/jagged.cpp
   c/linear.cpp
   c/quantize.cpp
@@ -16,6 +20,14 @@ set(sources
   embedding/rows.cpp
   embedding/table.cpp
   embedding/table_ids.cpp
+  fft/axis.cpp
+  fft/backends.cpp
+  fft/fft.cpp
+  fft/line.cpp
+  fft/mkl.cpp
+  fft/plan_cache.cpp
+  fft/plans.cpp
+  fft/strided.cpp
   gemm/balance.cpp
   gemm/driver.cpp
   gemm/groups.cpp
@@ -79,7 +91,7 @@ function(pestle_add_library name)
     PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
   target_compile_features(${name} PUBLIC cxx_std_17)
   target_compile_definitions(${name} PRIVATE PESTLE_VERSION="${PROJECT_VERSION}")
-  target_link_libraries(${name} PRIVATE Threads::Threads)
+  target_link_libraries(${name} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 endfunction()
 
 pestle_add_library(pestle)

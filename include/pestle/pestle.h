@@ -361,6 +361,76 @@ PESTLE_EXPORT pestle_status pestle_recurrent_backward(
     const pestle_recurrent_state* first_gradient, const pestle_recurrent_layer* layer_gradients,
     const pestle_recurrent_options* options, const pestle_executor* executor);
 
+/* ---- Fourier transforms and audio. fft.hpp and audio.hpp say what the fields mean. ---- */
+
+typedef struct pestle_tensor {
+    const void* data;
+    pestle_dtype dtype;
+    int is_complex;
+    int64_t axes;
+    const int64_t* shape;
+    const int64_t* strides; /* NULL for a dense array. */
+} pestle_tensor;
+
+typedef int32_t pestle_fft_norm;
+enum { PESTLE_NORM_BACKWARD, PESTLE_NORM_ORTHO, PESTLE_NORM_FORWARD };
+
+typedef struct pestle_fft_options {
+    const int64_t* axes;
+    int64_t axis_count;
+    int inverse;
+    pestle_fft_norm norm;
+    int64_t real_length;
+} pestle_fft_options;
+
+/* `options` may be NULL, for a forward transform along the last axis. */
+PESTLE_EXPORT pestle_status pestle_fft(pestle_tensor x, pestle_tensor y,
+                                       const pestle_fft_options* options,
+                                       const pestle_executor* executor);
+
+/* The names are "builtin" and "mkl". Choosing one that is not available fails, and says why. */
+PESTLE_EXPORT const char* pestle_fft_backend(void);
+PESTLE_EXPORT pestle_status pestle_fft_set_backend(const char* name);
+PESTLE_EXPORT pestle_status pestle_fft_disable_backend(const char* name, int disabled);
+
+typedef int32_t pestle_padding;
+enum { PESTLE_PAD_REFLECT, PESTLE_PAD_ZEROS, PESTLE_PAD_NONE };
+
+typedef struct pestle_framing {
+    int64_t length;
+    int64_t hop;
+    pestle_matrix window;
+    pestle_padding padding;
+    int normalized;
+} pestle_framing;
+
+typedef struct pestle_audio_features {
+    int magnitudes;
+    pestle_matrix filters;
+    float log_scale;
+    float floor;
+} pestle_audio_features;
+
+typedef struct pestle_mel_options {
+    double sample_rate;
+    int64_t frame_length;
+    double low;
+    double high;
+    int htk;
+    int unit_peak;
+} pestle_mel_options;
+
+PESTLE_EXPORT pestle_status pestle_count_frames(pestle_framing framing, int64_t samples,
+                                                int64_t* frames);
+PESTLE_EXPORT pestle_status pestle_stft(pestle_matrix samples, pestle_framing framing,
+                                        pestle_tensor spectra, const pestle_executor* executor);
+PESTLE_EXPORT pestle_status pestle_istft(pestle_tensor spectra, pestle_framing framing,
+                                         pestle_matrix samples, const pestle_executor* executor);
+PESTLE_EXPORT pestle_status pestle_spectrogram(pestle_matrix samples, pestle_framing framing,
+                                               pestle_audio_features features, pestle_tensor out,
+                                               const pestle_executor* executor);
+PESTLE_EXPORT pestle_status pestle_mel_filters(pestle_mel_options options, pestle_matrix filters);
+
 /* ---- Rows of embedding tables ---- */
 
 typedef int32_t pestle_row_format;

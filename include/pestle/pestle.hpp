@@ -2,7 +2,9 @@
 #pragma once
 
 #include "pestle/array.hpp"
+#include "pestle/audio.hpp"
 #include "pestle/embedding.hpp"
+#include "pestle/fft.hpp"
 #include "pestle/jagged.hpp"
 #include "pestle/linear.hpp"
 #include "pestle/matmul.hpp"

@@ -33,6 +33,9 @@ struct NumPy {
     nb::handle empty = nb::object(nb::module_::import_("numpy").attr("empty")).release();
     nb::handle interface_name = PyUnicode_InternFromString("__array_struct__");
     std::array<nb::handle, kDTypes> dtypes{};
+    std::array<nb::handle, 2> complex_dtypes{
+        nb::module_::import_("numpy").attr("dtype")("complex64").release(),
+        nb::module_::import_("numpy").attr("dtype")("complex128").release()};
 };
 
 NumPy* numpy = nullptr;
@@ -41,6 +44,7 @@ std::optional<DType> numpy_dtype(nb::handle array, const ArrayInterface& interfa
     const int size = interface.item_size;
     if (interface.kind == 'f' && size == 4) return DType::float32;
     if (interface.kind == 'f' && size == 8) return DType::float64;
+    if (interface.kind == 'c' && size <= 16) return size == 8 ? DType::float32 : DType::float64;
     if (interface.kind == 'f' && size == 2) return DType::float16;
     if (interface.kind == 'u' && size == 1) return DType::uint8;
     if (interface.kind == 'i' && size == 1) return DType::int8;
@@ -60,6 +64,7 @@ bool describe_numpy(nb::handle array, Geometry& geometry) {
     if (!dtype || (interface.flags & ArrayInterface::kNativeByteOrder) == 0) return false;
     geometry.data = interface.data;
     geometry.dtype = *dtype;
+    geometry.is_complex = interface.kind == 'c';
     geometry.axes = interface.axes;
     for (std::size_t axis = 0; axis < static_cast<std::size_t>(interface.axes); ++axis) {
         if (interface.strides[axis] % interface.item_size != 0) return false;
@@ -140,7 +145,7 @@ Shape::Shape(std::initializer_list<std::span<const Index>> parts) {
 
 Array::Array(nb::handle object, const char* name, const char* converter)
     : object_(nb::borrow(object)), name_(name) {
-    if (!describe()) replace_with(converter);
+    if (!describe() || is_complex()) replace_with(converter);
 }
 
 Array Array::of_indices(nb::handle object, const char* name) {
@@ -149,9 +154,32 @@ Array Array::of_indices(nb::handle object, const char* name) {
     return array;
 }
 
-Array::Array(nb::object object, bool is_tensor, const char* name)
+Array Array::of_signal(nb::handle object, bool needs_complex) {
+    Array array(object);
+    if (array.describe() && (array.dtype() == DType::float32 || array.dtype() == DType::float64) &&
+        (array.is_complex() ? !array.is_tensor_ || !is_conjugated(object) : !needs_complex))
+        return array;
+    nb::object converted = helper("signal")(object, needs_complex);
+    const bool is_tensor = !converted.type().is(numpy->array_type);
+    return {std::move(converted), is_tensor, "x", true};
+}
+
+Array Array::make_signal(std::span<const Index> shape, DType dtype, bool is_complex) const {
+    const bool is_alike = dtype == geometry_.dtype && is_complex == geometry_.is_complex;
+    Array array(is_tensor_   ? make_tensor(object_, shape,
+                                         is_alike ? std::nullopt : std::optional(dtype), is_complex)
+                : is_complex ? numpy->empty(as_tuple(shape),
+                                            numpy->complex_dtypes[dtype == DType::float64 ? 1 : 0])
+                             : make_numpy(shape, dtype),
+                is_tensor_, "the result", is_complex);
+    if (is_tensor_) advise_huge_pages(array.geometry_);
+    return array;
+}
+
+Array::Array(nb::object object, bool is_tensor, const char* name, bool may_be_complex)
     : object_(std::move(object)), name_(name), is_tensor_(is_tensor) {
-    if (!(is_tensor ? describe_tensor(object_, geometry_) : describe_numpy(object_, geometry_))) {
+    if (!(is_tensor ? describe_tensor(object_, geometry_) : describe_numpy(object_, geometry_)) ||
+        (is_complex() && !may_be_complex)) {
         helper("refuse")(object_, name);
     }
 }
@@ -173,12 +201,7 @@ Array Array::make_plain(std::span<const Index> shape, DType dtype) {
 }
 
 Array Array::make(std::span<const Index> shape, DType dtype) const {
-    if (!is_tensor_) return make_plain(shape, dtype);
-    Array tensor(
-        make_tensor(object_, shape, dtype != geometry_.dtype ? std::optional(dtype) : std::nullopt),
-        true, "the result");
-    advise_huge_pages(tensor.geometry_);
-    return tensor;
+    return make_signal(shape, dtype, false);
 }
 
 Executor* Array::executor() const {

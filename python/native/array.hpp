@@ -37,6 +37,7 @@ template <class... Arguments>
 struct Geometry {
     void* data;
     DType dtype;
+    bool is_complex;  ///< `dtype` is then that of each part.
     int axes;
     std::array<Index, kMaxAxes> shape;
     std::array<Index, kMaxAxes> strides;
@@ -67,17 +68,24 @@ public:
     /// Views consecutive int32 or int64 values, or a copy if `object` has other integers.
     static Array of_indices(nb::handle object, const char* name);
 
+    /// Views real or complex numbers in float32 or float64, or a copy in the nearest of those.
+    static Array of_signal(nb::handle object, bool needs_complex);
+
     /// A new NumPy array, which is quicker to make and to read than a tensor.
     static Array make_plain(std::span<const Index> shape, DType dtype);
 
     /// A new dense array of the same kind as this one.
     [[nodiscard]] Array make(std::span<const Index> shape, DType dtype) const;
 
+    [[nodiscard]] Array make_signal(std::span<const Index> shape, DType dtype,
+                                    bool is_complex) const;
+
     [[nodiscard]] Array make_flat(Index size, DType dtype) const { return make({&size, 1}, dtype); }
 
     [[nodiscard]] const nb::object& object() const { return object_; }
     [[nodiscard]] bool is_tensor() const { return is_tensor_; }
     [[nodiscard]] DType dtype() const { return geometry_.dtype; }
+    [[nodiscard]] bool is_complex() const { return geometry_.is_complex; }
     [[nodiscard]] int axes() const { return geometry_.axes; }
     [[nodiscard]] std::span<const Index> shape() const {
         return {geometry_.shape.data(), static_cast<std::size_t>(geometry_.axes)};
@@ -91,6 +99,12 @@ public:
 
     /// PyTorch's threads for a tensor, and Pestle's own otherwise.
     [[nodiscard]] Executor* executor() const;
+
+    [[nodiscard]] fft::Tensor tensor() const {
+        return {geometry_.data, dtype(), is_complex(),
+                fft::Integers(geometry_.shape.data(), axes()),
+                fft::Integers(geometry_.strides.data(), axes())};
+    }
 
     /// The last `column_axes` axes as columns, and the others as rows. Makes this a dense copy if
     /// its strides do not allow that.
@@ -121,7 +135,8 @@ public:
     }
 
 private:
-    Array(nb::object object, bool is_tensor, const char* name);
+    Array(nb::object object, bool is_tensor, const char* name, bool may_be_complex = false);
+    explicit Array(nb::handle object) : object_(nb::borrow(object)), name_("x") {}
 
     Array(nb::handle object, const char* name, const char* converter);
 
@@ -184,6 +199,7 @@ inline Index last_offset(ConstIndices offsets) {
 }
 
 void bind_embedding(nb::module_& module);
+void bind_fft(nb::module_& module);
 void bind_jagged(nb::module_& module);
 void bind_jagged_indices(nb::module_& module);
 void bind_linear(nb::module_& module);

@@ -25,8 +25,9 @@ struct Torch {
     using Range = void (*)(std::int64_t begin, std::int64_t end, void* context);
 
     nb::handle tensor_type, parameter_type, is_grad_enabled, forbid_backward;
-    nb::handle new_empty, is_neg, requires_grad, dtype_keyword;
+    nb::handle new_empty, is_neg, is_conj, requires_grad, dtype_keyword;
     std::array<nb::handle, kDTypes> dtypes;
+    std::array<nb::handle, 2> complex_dtypes;
     std::vector<nb::handle> interceptions;
     const ExchangeApi* exchange = nullptr;
     std::int32_t (*parallel_for)(std::int64_t, std::int64_t, std::int64_t, Range, void*) = nullptr;
@@ -100,6 +101,8 @@ void connect(nb::handle module, nb::handle forbid_backward, const nb::tuple& int
     torch.is_grad_enabled = keep(module.attr("is_grad_enabled"));
     torch.new_empty = keep(module.attr("Tensor").attr("new_empty"));
     torch.is_neg = keep(module.attr("Tensor").attr("is_neg"));
+    torch.is_conj = keep(module.attr("Tensor").attr("is_conj"));
+    torch.complex_dtypes = {keep(module.attr("complex64")), keep(module.attr("complex128"))};
     torch.requires_grad = PyUnicode_InternFromString("requires_grad");
     torch.parameter_type = keep(module.attr("nn").attr("Parameter"));
     torch.tensor_type = keep(module.attr("Tensor"));
@@ -118,12 +121,25 @@ bool is_plain_tensor(nb::handle object) {
            !is_true(torch.is_neg(object));
 }
 
+bool is_conjugated(nb::handle tensor) {
+    return is_true(torch.is_conj(tensor));
+}
+
+bool needs_gradient(nb::handle tensor) {
+    return is_true(nb::getattr(tensor, torch.requires_grad)) && is_true(torch.is_grad_enabled());
+}
+
 bool describe_tensor(nb::handle tensor, Geometry& geometry) {
     nb::dlpack::dltensor view;
     if (torch.exchange->view(tensor.ptr(), &view) != 0) {
         PyErr_Clear();
         return false;
     }
+    geometry.is_complex =
+        nb::dlpack::dtype_code{view.dtype.code} == nb::dlpack::dtype_code::Complex;
+    if (geometry.is_complex)
+        view.dtype = {std::uint8_t(nb::dlpack::dtype_code::Float),
+                      std::uint8_t(view.dtype.bits / 2), 1};
     const std::optional<DType> dtype = dtype_from(view.dtype);
     if (!dtype || view.device.device_type != nb::device::cpu::value || view.ndim > kMaxAxes)
         return false;
@@ -136,7 +152,8 @@ bool describe_tensor(nb::handle tensor, Geometry& geometry) {
     return true;
 }
 
-nb::object make_tensor(nb::handle like, std::span<const Index> shape, std::optional<DType> dtype) {
+nb::object make_tensor(nb::handle like, std::span<const Index> shape, std::optional<DType> dtype,
+                       bool is_complex) {
     // PyTorch parses separate sizes faster than a tuple of them.
     const nb::object sizes = as_tuple(shape);
     std::array<PyObject*, kMaxAxes + 2> arguments;
@@ -144,7 +161,11 @@ nb::object make_tensor(nb::handle like, std::span<const Index> shape, std::optio
     arguments[count++] = like.ptr();
     for (const nb::handle size : nb::borrow<nb::tuple>(sizes)) arguments[count++] = size.ptr();
     if (shape.empty()) arguments[count++] = sizes.ptr();
-    if (dtype) arguments[count] = torch.dtypes.at(static_cast<std::size_t>(*dtype)).ptr();
+    if (dtype) {
+        const auto number = static_cast<std::size_t>(*dtype);
+        arguments[count] =
+            (is_complex ? torch.complex_dtypes.at(number) : torch.dtypes.at(number)).ptr();
+    }
     PyObject* tensor = PyObject_Vectorcall(torch.new_empty.ptr(), arguments.data(), count,
                                            dtype ? torch.dtype_keyword.ptr() : nullptr);
     if (tensor == nullptr) nb::raise_python_error();

@@ -11,11 +11,18 @@ bool has_plain_type(nb::handle object);
 /// Whether also its memory holds its values, and nothing is recording or transforming operations.
 bool is_plain_tensor(nb::handle object);
 
+/// Whether a tensor's memory holds the conjugates of its values.
+bool is_conjugated(nb::handle tensor);
+
+/// Whether autograd is following a tensor.
+bool needs_gradient(nb::handle tensor);
+
 /// Returns false for a device or type that the kernels do not take.
 bool describe_tensor(nb::handle tensor, Geometry& geometry);
 
 /// Without `dtype`, it has that of `like`.
-nb::object make_tensor(nb::handle like, std::span<const Index> shape, std::optional<DType> dtype);
+nb::object make_tensor(nb::handle like, std::span<const Index> shape, std::optional<DType> dtype,
+                       bool is_complex);
 
 /// `result`, made to raise in a backward pass if autograd is following one of the tensors `inputs`.
 /// Without that, gradients would silently lack this operation's part.

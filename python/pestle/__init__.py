@@ -8,7 +8,7 @@ import importlib
 import os
 from types import ModuleType
 
-from pestle import _native, jagged
+from pestle import _native, audio, fft, jagged
 from pestle._embedding import EmbeddingTable, TableGroup
 from pestle._linear import Linear
 from pestle._matmul import matmul_int8
@@ -36,6 +36,7 @@ __all__ = [
     "Linear",
     "Operator",
     "TableGroup",
+    "audio",
     "choose_params",
     "compile_op",
     "convert",
@@ -43,6 +44,7 @@ __all__ = [
     "dequantize",
     "dequantize_mx4",
     "dequantize_rowwise",
+    "fft",
     "get_include",
     "isa",
     "jagged",

@@ -30,6 +30,8 @@ def _info() -> None:
     print(f"CPU              {pestle.cpu_name()}")
     print(f"instruction set  {pestle.isa()} (supported: {', '.join(pestle.supported_isas())})")
     print(f"threads          {pestle.num_threads()}")
+    for name, (is_available, detail) in pestle.fft.backends().items():
+        print(f"FFT: {name:12}{'' if is_available else 'not available: '}{detail}")
     print(f"PyTorch          {_torch_status()}")
 
 
@@ -66,7 +68,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="pestle", description="Low-precision kernels.")
     parser.add_argument("--version", action="version", version=pestle.__version__)
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("info", help="show the CPU, instruction set, threads and PyTorch")
+    commands.add_parser(
+        "info", help="show the CPU, instruction set, threads and optional libraries"
+    )
     bench = commands.add_parser("bench", help="time linear layers against NumPy's float32")
     bench.add_argument("shapes", nargs="*", type=_shape, default=_SHAPES, metavar="MxNxK")
     arguments = parser.parse_args()

@@ -78,6 +78,25 @@ def indices(value: object, name: str) -> Array:
     return wide
 
 
+def signal(value: object, needs_complex: bool) -> Array:
+    """Return real or complex numbers in the precision that SciPy or PyTorch would transform."""
+    array = plain(value, "x")
+    if is_tensor(array):
+        torch = sys.modules["torch"]
+        least = torch.complex64 if needs_complex else torch.float32
+        is_byte = array.element_size() == 1
+        return array.resolve_conj().to(
+            least if is_byte else torch.promote_types(array.dtype, least)
+        )
+    if array.dtype.kind not in "biufcV" or array.dtype.names:
+        raise TypeError(f"x has type {array.dtype}; expected numbers")
+    is_complex = array.dtype.kind == "c"
+    size = 8 if array.dtype.kind in "biu" else max(array.itemsize // (1 + is_complex), 4)
+    if size > 8:
+        raise TypeError(f"x has type {array.dtype}; expected at most 64 bits in each number")
+    return array.astype(f"c{2 * size}" if is_complex or needs_complex else f"f{size}", copy=False)
+
+
 def dense(array: Array, _name: str) -> Array:
     if is_tensor(array):
         return array.clone(memory_format=sys.modules["torch"].contiguous_format)

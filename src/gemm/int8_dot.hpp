@@ -67,7 +67,7 @@ struct Int8Dot : Int8DotBase {
         } else {
             const auto regroup = [&]() PESTLE_INLINE_LAMBDA {
                 for_each_sum<kPairs, kWidth>([&](int i, int j) PESTLE_INLINE_LAMBDA {
-                    exchange_halves(sums[2 * i][j], sums[2 * i + 1][j]);
+                    zip<8>(sums[2 * i][j], sums[2 * i + 1][j]);
                 });
             };
             const Index steps = strip.steps / 2 * 2;
@@ -89,7 +89,7 @@ struct Int8Dot : Int8DotBase {
                         sum = dot_u8s8(dot_u8s8(sum, input(last, 0), left), input(last + 4, 0),
                                        right);
                     }
-                    zip(left, right);
+                    zip<4>(left, right);
                     unroll<kPairs>([&](int i) PESTLE_INLINE_LAMBDA {
                         sums[2 * i][j] = matrix_u8s8(sums[2 * i][j], pairs[i], left);
                         sums[2 * i + 1][j] = matrix_u8s8(sums[2 * i + 1][j], pairs[i], right);

@@ -108,7 +108,7 @@ void ShardedEmbedding::agree(const Body& body) const {
 template <class T>
 void ShardedEmbedding::exchange(const std::vector<T>& sent, const Counts& sent_counts,
                                 std::vector<T>& received, const Counts& received_counts) const {
-    MPI_Datatype type = std::is_same_v<T, float> ? MPI_FLOAT : MPI_INT64_T;
+    const MPI_Datatype type = std::is_same_v<T, float> ? MPI_FLOAT : MPI_INT64_T;
     const Blocks out(sent_counts);
     const Blocks in(received_counts);
     succeed(MPI_Alltoallv(sent.data(), out.counts.data(), out.starts.data(), type, received.data(),

@@ -291,38 +291,39 @@ void check_gradients(const Check& check, const Network& network,
 
 }  // namespace
 
-void recurrent_backward(const Recurrent& given, const ConstMatrix& x, const ConstMatrix& y_gradient,
+void recurrent_backward(const Recurrent& network, const ConstMatrix& x,
+                        const ConstMatrix& y_gradient,
                         const RecurrentState<ConstMatrix>& last_gradient,
                         const RecurrentGradients& gradients, const RecurrentOptions& options) {
     constexpr Check check("recurrent_backward");
-    const Network network(check, given);
-    network.check_call(check, x, y_gradient, options);
+    const Network checked(check, network);
+    checked.check_call(check, x, y_gradient, options);
     const Schedule schedule(check, options.sequences, x.rows);
-    network.check_state(check, last_gradient, schedule.slots());
-    network.check_state(check, gradients.first, schedule.slots());
+    checked.check_state(check, last_gradient, schedule.slots());
+    checked.check_state(check, gradients.first, schedule.slots());
     Network::check_floats(check, "the gradient of x", gradients.x, x.rows, x.cols);
     for (const ConstMatrix& input : {x, y_gradient}) check.disjoint("an input", input, gradients.x);
-    check_gradients(check, network, gradients);
+    check_gradients(check, checked, gradients);
     const Index frames = schedule.frames();
     check.that(options.tape != nullptr || frames == 0,
                "there is no tape; expected that of a forward pass");
 
     const Call call{kernels(),
-                    network,
+                    checked,
                     schedule,
                     last_gradient,
                     gradients,
                     options,
-                    {network, options.tape, frames}};
+                    {checked, options.tape, frames}};
     const Index* rows = schedule.rows();
     const bool is_gathered = frames != x.rows || rows != nullptr;
     const Index between = frames * y_gradient.cols;
     const Index gathered = is_gathered ? frames * x.cols : 0;
-    const Scratch memory(4 * (2 * gathered + between * lesser(network.layers - 1, 2)));
+    const Scratch memory(4 * (2 * gathered + between * lesser(checked.layers - 1, 2)));
 
     const DenseInput top(y_gradient, DType::float32, options.executor);
     Frames<const void> source{top, rows};
-    for (Index layer = network.layers - 1; layer > 0; --layer) {
+    for (Index layer = checked.layers - 1; layer > 0; --layer) {
         const Matrix target(memory.as<float>() + 2 * gathered + (layer - 1) % 2 * between, frames,
                             y_gradient.cols);
         Layer(call, layer, call.tape.output(layer - 1), source, target).run();

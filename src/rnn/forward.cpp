@@ -331,16 +331,16 @@ private:
 
 }  // namespace
 
-void recurrent(const Recurrent& given, const ConstMatrix& x, const Matrix& y,
+void recurrent(const Recurrent& network, const ConstMatrix& x, const Matrix& y,
                const RecurrentState<ConstMatrix>& first, const RecurrentState<Matrix>& last,
                const RecurrentOptions& options) {
     constexpr Check check("recurrent");
-    const Network network(check, given);
-    network.check_call(check, x, y, options);
+    const Network checked(check, network);
+    checked.check_call(check, x, y, options);
     check.output("y", y);
     const Schedule schedule(check, options.sequences, x.rows);
-    network.check_state(check, first, schedule.slots());
-    network.check_state(check, last, schedule.slots());
+    checked.check_state(check, first, schedule.slots());
+    checked.check_state(check, last, schedule.slots());
     for (const ConstMatrix& input : {x, first.hidden, first.cell})
         check.disjoint("an input", input, y);
     if (!is_same_view(first.hidden, last.hidden))
@@ -351,13 +351,13 @@ void recurrent(const Recurrent& given, const ConstMatrix& x, const Matrix& y,
 
     const Index frames = schedule.frames();
     const Call call{
-        kernels(), network, schedule, first, last, options, {network, options.tape, frames}};
+        kernels(), checked, schedule, first, last, options, {checked, options.tape, frames}};
     const DenseInput input(x, DType::float32, options.executor);
     const DenseOutput output(y, DType::float32, options.executor);
     const Index between = call.tape.exists() ? 0 : frames * y.cols;
-    const Scratch memory(4 * between * lesser(network.layers - 1, 2));
+    const Scratch memory(4 * between * lesser(checked.layers - 1, 2));
     Frames<const void> source{input, schedule.rows()};
-    for (Index layer = 0; layer + 1 < network.layers; ++layer) {
+    for (Index layer = 0; layer + 1 < checked.layers; ++layer) {
         const Matrix target =
             call.tape.exists() ? call.tape.output(layer)
                                : Matrix(memory.as<float>() + layer % 2 * between, frames, y.cols);
@@ -365,7 +365,7 @@ void recurrent(const Recurrent& given, const ConstMatrix& x, const Matrix& y,
         drop_outputs(call.table, target, layer, options);
         source = {target};
     }
-    Layer(call, network.layers - 1, source, {output, schedule.rows()}).run();
+    Layer(call, checked.layers - 1, source, {output, schedule.rows()}).run();
     for (const Index row : schedule.padding())
         std::fill_n(output.row(row), output.row_bytes(), std::byte{0});
     output.finish();

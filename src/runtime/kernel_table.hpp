@@ -2,6 +2,7 @@
 #pragma once
 
 #include "embedding/kernels.hpp"
+#include "fft/kernels.hpp"
 #include "gemm/kernels.hpp"
 #include "jagged/kernels.hpp"
 #include "quantize/kernels.hpp"
@@ -15,6 +16,8 @@ struct KernelTable {
     QuantizeKernels quantize;
     GemmKernels gemm;
     EmbeddingKernels embedding;
+    fft::Kernels fft[2];  ///< For float32 and float64.
+    fft::FeatureKernel features;
     JaggedKernels jagged;
     RecurrentKernels recurrent;
     TrainingKernels training;

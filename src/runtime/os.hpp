@@ -11,6 +11,10 @@ int available_cpus();
 /// Asks for huge pages under a range that is aligned to them. Only a hint.
 void advise_huge_pages(void* begin, std::size_t bytes);
 
+/// Loads a shared library for good, from a UTF-8 path or by its bare name. Returns null on failure.
+void* open_library(const char* path);
+void* find_symbol(void* library, const char* name);
+
 /// Arranges for `handler` to run in the child after each fork.
 void on_fork_in_child(void (*handler)());
 

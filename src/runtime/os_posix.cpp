@@ -1,3 +1,4 @@
+#include <dlfcn.h>
 #include <pthread.h>
 #include <sched.h>
 #include <sys/mman.h>
@@ -73,6 +74,14 @@ void advise_huge_pages([[maybe_unused]] void* begin, [[maybe_unused]] std::size_
 #ifdef MADV_HUGEPAGE
     madvise(begin, bytes, MADV_HUGEPAGE);
 #endif
+}
+
+void* open_library(const char* path) {
+    return dlopen(path, RTLD_NOW | RTLD_LOCAL);
+}
+
+void* find_symbol(void* library, const char* name) {
+    return dlsym(library, name);
 }
 
 void on_fork_in_child(void (*handler)()) {

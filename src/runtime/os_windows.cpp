@@ -1,8 +1,10 @@
 #define NOMINMAX 1
 #include <windows.h>
 
+#include <algorithm>
 #include <atomic>
 #include <bit>
+#include <cwchar>
 
 #include "runtime/arithmetic.hpp"
 #include "runtime/os.hpp"
@@ -99,6 +101,22 @@ int available_cpus() {
 
 // Large pages need a privilege that processes rarely have, and are never swapped out.
 void advise_huge_pages(void* /*begin*/, std::size_t /*bytes*/) {}
+
+void* open_library(const char* path) {
+    wchar_t wide[4096] = {};
+    if (MultiByteToWideChar(CP_UTF8, 0, path, -1, wide, static_cast<int>(std::size(wide))) == 0)
+        return nullptr;
+    std::ranges::replace(wide, L'/', L'\\');
+    // These flags keep the current folder out of the search, and put the library's own in it.
+    const bool has_folder = std::wcschr(wide, L'\\') != nullptr;
+    return LoadLibraryExW(
+        wide, nullptr,
+        LOAD_LIBRARY_SEARCH_DEFAULT_DIRS | (has_folder ? LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR : 0));
+}
+
+void* find_symbol(void* library, const char* name) {
+    return reinterpret_cast<void*>(GetProcAddress(static_cast<HMODULE>(library), name));
+}
 
 void on_fork_in_child(void (* /*handler*/)()) {}
 

@@ -31,6 +31,17 @@ PESTLE_INLINE F32 square_root(F32 a) { return {_mm256_sqrt_ps(a.raw)}; }
 PESTLE_INLINE F32 multiply_add(F32 a, F32 b, F32 c) { return {_mm256_fmadd_ps(a.raw, b.raw, c.raw)}; }
 PESTLE_INLINE F32 min(F32 a, F32 b) { return {_mm256_min_ps(a.raw, b.raw)}; }
 PESTLE_INLINE F32 max(F32 a, F32 b) { return {_mm256_max_ps(a.raw, b.raw)}; }
+PESTLE_INLINE F32 subtract_product(F32 c, F32 a, F32 b) { return {_mm256_fnmadd_ps(a.raw, b.raw, c.raw)}; }
+
+struct F64 { __m256d raw; };
+PESTLE_INLINE F64 splat(double a) { return {_mm256_set1_pd(a)}; }
+PESTLE_INLINE F64 as_double(I32 a) { return {_mm256_castsi256_pd(a.raw)}; }
+PESTLE_INLINE I32 as_bits(F64 a) { return {_mm256_castpd_si256(a.raw)}; }
+PESTLE_INLINE F64 operator+(F64 a, F64 b) { return {_mm256_add_pd(a.raw, b.raw)}; }
+PESTLE_INLINE F64 operator-(F64 a, F64 b) { return {_mm256_sub_pd(a.raw, b.raw)}; }
+PESTLE_INLINE F64 operator*(F64 a, F64 b) { return {_mm256_mul_pd(a.raw, b.raw)}; }
+PESTLE_INLINE F64 multiply_add(F64 a, F64 b, F64 c) { return {_mm256_fmadd_pd(a.raw, b.raw, c.raw)}; }
+PESTLE_INLINE F64 subtract_product(F64 c, F64 a, F64 b) { return {_mm256_fnmadd_pd(a.raw, b.raw, c.raw)}; }
 
 PESTLE_INLINE I32 operator+(I32 a, I32 b) { return {_mm256_add_epi32(a.raw, b.raw)}; }
 PESTLE_INLINE I32 operator-(I32 a, I32 b) { return {_mm256_sub_epi32(a.raw, b.raw)}; }
@@ -119,6 +130,44 @@ PESTLE_INLINE I32 pack_u8(I32 a, I32 b, I32 c, I32 d, I32 offset) {
     return {_mm256_permutevar8x32_epi32(_mm256_packus_epi16(front, back), order)};
 }
 
+/// Swaps the upper half of `a` with the lower half of `b`.
+PESTLE_INLINE void exchange_halves(I32& a, I32& b) {
+    const __m256i first = _mm256_inserti128_si256(a.raw, _mm256_castsi256_si128(b.raw), 1);
+    b.raw = _mm256_permute2x128_si256(a.raw, b.raw, 0x31);
+    a.raw = first;
+}
+
+/// As `zip`, but within each 128-bit half.
+template <int kSize>
+PESTLE_INLINE void zip_halves(I32& a, I32& b) {
+    const __m256i first =
+        kSize == 4 ? _mm256_unpacklo_epi32(a.raw, b.raw) : _mm256_unpacklo_epi64(a.raw, b.raw);
+    b.raw = kSize == 4 ? _mm256_unpackhi_epi32(a.raw, b.raw) : _mm256_unpackhi_epi64(a.raw, b.raw);
+    a.raw = first;
+}
+
+template <int kSize>
+PESTLE_INLINE void zip(I32& a, I32& b) {
+    zip_halves<kSize>(a, b);
+    exchange_halves(a, b);
+}
+
+template <int kSize>
+PESTLE_INLINE void unzip(I32& a, I32& b) {
+    exchange_halves(a, b);
+    if constexpr (kSize == 8) return zip_halves<8>(a, b);
+    const F32 first{_mm256_shuffle_ps(as_float(a).raw, as_float(b).raw, 0x88)};
+    b = as_bits(F32{_mm256_shuffle_ps(as_float(a).raw, as_float(b).raw, 0xDD)});
+    a = as_bits(first);
+}
+
+PESTLE_INLINE void transpose(I32 (&rows)[kLanes / 2]) {
+    zip_halves<8>(rows[0], rows[1]);
+    zip_halves<8>(rows[2], rows[3]);
+    exchange_halves(rows[0], rows[2]);
+    exchange_halves(rows[1], rows[3]);
+}
+
 /// Transposes the 4 x 4 block in each 128-bit half of four rows.
 PESTLE_INLINE void transpose_quads(I32* rows) {
     const __m256i low01 = _mm256_unpacklo_epi32(rows[0].raw, rows[1].raw);
@@ -134,11 +183,7 @@ PESTLE_INLINE void transpose_quads(I32* rows) {
 PESTLE_INLINE void transpose(I32 (&rows)[kLanes]) {
     transpose_quads(rows);
     transpose_quads(rows + 4);
-    for (int i = 0; i < 4; ++i) {
-        const __m256i upper = rows[i].raw;
-        rows[i] = {_mm256_permute2x128_si256(upper, rows[i + 4].raw, 0x20)};
-        rows[i + 4] = {_mm256_permute2x128_si256(upper, rows[i + 4].raw, 0x31)};
-    }
+    for (int i = 0; i < 4; ++i) exchange_halves(rows[i], rows[i + 4]);
 }
 
 #define PESTLE_HAS_PAIR_PRODUCTS 1
@@ -169,15 +214,6 @@ PESTLE_INLINE I32 abs_s8(I32 a) { return {_mm256_abs_epi8(a.raw)}; }
 /// 0xFF in each negative byte, and 0 in the others.
 PESTLE_INLINE I32 sign_s8(I32 a) { return {_mm256_cmpgt_epi8(_mm256_setzero_si256(), a.raw)}; }
 // clang-format on
-
-/// Writes a[0], b[0], a[1], b[1], ...
-PESTLE_INLINE void store_zipped(void* target, I32 a, I32 b) {
-    const __m256i low = _mm256_unpacklo_epi32(a.raw, b.raw);
-    const __m256i high = _mm256_unpackhi_epi32(a.raw, b.raw);
-    auto* vectors = static_cast<__m256i*>(target);
-    _mm256_storeu_si256(vectors, _mm256_permute2x128_si256(low, high, 0x20));
-    _mm256_storeu_si256(vectors + 1, _mm256_permute2x128_si256(low, high, 0x31));
-}
 
 // These two avoid vmaskmov, which is slow on many AMD cores and has no byte form.
 PESTLE_INLINE I32 load_first(const void* source, Index bytes) {

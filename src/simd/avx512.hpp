@@ -30,6 +30,17 @@ PESTLE_INLINE F32 square_root(F32 a) { return {_mm512_sqrt_ps(a.raw)}; }
 PESTLE_INLINE F32 multiply_add(F32 a, F32 b, F32 c) { return {_mm512_fmadd_ps(a.raw, b.raw, c.raw)}; }
 PESTLE_INLINE F32 min(F32 a, F32 b) { return {_mm512_min_ps(a.raw, b.raw)}; }
 PESTLE_INLINE F32 max(F32 a, F32 b) { return {_mm512_max_ps(a.raw, b.raw)}; }
+PESTLE_INLINE F32 subtract_product(F32 c, F32 a, F32 b) { return {_mm512_fnmadd_ps(a.raw, b.raw, c.raw)}; }
+
+struct F64 { __m512d raw; };
+PESTLE_INLINE F64 splat(double a) { return {_mm512_set1_pd(a)}; }
+PESTLE_INLINE F64 as_double(I32 a) { return {_mm512_castsi512_pd(a.raw)}; }
+PESTLE_INLINE I32 as_bits(F64 a) { return {_mm512_castpd_si512(a.raw)}; }
+PESTLE_INLINE F64 operator+(F64 a, F64 b) { return {_mm512_add_pd(a.raw, b.raw)}; }
+PESTLE_INLINE F64 operator-(F64 a, F64 b) { return {_mm512_sub_pd(a.raw, b.raw)}; }
+PESTLE_INLINE F64 operator*(F64 a, F64 b) { return {_mm512_mul_pd(a.raw, b.raw)}; }
+PESTLE_INLINE F64 multiply_add(F64 a, F64 b, F64 c) { return {_mm512_fmadd_pd(a.raw, b.raw, c.raw)}; }
+PESTLE_INLINE F64 subtract_product(F64 c, F64 a, F64 b) { return {_mm512_fnmadd_pd(a.raw, b.raw, c.raw)}; }
 
 PESTLE_INLINE I32 operator+(I32 a, I32 b) { return {_mm512_add_epi32(a.raw, b.raw)}; }
 PESTLE_INLINE I32 operator-(I32 a, I32 b) { return {_mm512_sub_epi32(a.raw, b.raw)}; }
@@ -135,26 +146,43 @@ PESTLE_INLINE I32 pack_u8(I32 a, I32 b, I32 c, I32 d, I32 offset) {
     return {_mm512_permutexvar_epi32(order, _mm512_packus_epi16(front, back))};
 }
 
-/// a[0], b[0], a[1], b[1], ..., from the lower halves of `a` and `b` or from the upper ones.
-template <int kHalf>
-PESTLE_INLINE I32 zip(I32 a, I32 b) {
-    const I32 lower{_mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23)};
-    return {_mm512_permutex2var_epi32(a.raw, (lower + splat(8 * kHalf)).raw, b.raw)};
+/// Makes `a` the lanes of both that `order` names, and `b` those that are `shift` further on.
+PESTLE_INLINE void deal(I32& a, I32& b, __m512i order, std::int32_t shift) {
+    const __m512i first = _mm512_permutex2var_epi32(a.raw, order, b.raw);
+    b.raw = _mm512_permutex2var_epi32(a.raw, (I32{order} + splat(shift)).raw, b.raw);
+    a.raw = first;
 }
 
-/// Four perfect shuffles transpose 16 rows.
-PESTLE_INLINE void transpose(I32 (&rows)[kLanes]) {
-    const auto shuffle = [](const I32* from, I32* to) PESTLE_INLINE_LAMBDA {
-        for (Index i = 0; i < 8; ++i) {
-            to[2 * i] = zip<0>(from[i], from[i + 8]);
-            to[2 * i + 1] = zip<1>(from[i], from[i + 8]);
-        }
-    };
-    I32 other[kLanes];
-    shuffle(rows, other);
-    shuffle(other, rows);
-    shuffle(rows, other);
-    shuffle(other, rows);
+template <int kSize>
+PESTLE_INLINE void zip(I32& a, I32& b) {
+    deal(a, b,
+         kSize == 4 ? _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23)
+                    : _mm512_setr_epi32(0, 1, 16, 17, 2, 3, 18, 19, 4, 5, 20, 21, 6, 7, 22, 23),
+         8);
+}
+
+template <int kSize>
+PESTLE_INLINE void unzip(I32& a, I32& b) {
+    deal(a, b,
+         kSize == 4 ? _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30)
+                    : _mm512_setr_epi32(0, 1, 4, 5, 8, 9, 12, 13, 16, 17, 20, 21, 24, 25, 28, 29),
+         kSize / 4);
+}
+
+template <std::size_t kCount, std::size_t kDistance = kCount / 2, std::size_t kRow = 0>
+PESTLE_INLINE void zip_rows(I32 (&rows)[kCount]) {
+    if constexpr ((kRow & kDistance) == 0) zip<64 / kCount>(rows[kRow], rows[kRow + kDistance]);
+    if constexpr (kRow + 1 < kCount) {
+        zip_rows<kCount, kDistance, kRow + 1>(rows);
+    } else if constexpr (kDistance > 1) {
+        zip_rows<kCount, kDistance / 2>(rows);
+    }
+}
+
+/// Each round of zips turns one bit of the row's number into one of the lane's.
+template <std::size_t kCount>
+PESTLE_INLINE void transpose(I32 (&rows)[kCount]) {
+    zip_rows(rows);
 }
 
 #define PESTLE_HAS_PAIR_PRODUCTS 1
@@ -182,10 +210,5 @@ PESTLE_INLINE I32 join_pairs(I32 pairs) {
 PESTLE_INLINE I32 abs_s8(I32 a) { return {_mm512_abs_epi8(a.raw)}; }
 PESTLE_INLINE I32 sign_s8(I32 a) { return {_mm512_movm_epi8(_mm512_movepi8_mask(a.raw))}; }
 // clang-format on
-
-PESTLE_INLINE void store_zipped(void* target, I32 a, I32 b) {
-    store_bytes<64>(target, zip<0>(a, b));
-    store_bytes<64>(static_cast<char*>(target) + 64, zip<1>(a, b));
-}
 
 }  // namespace pestle::PESTLE_ISA

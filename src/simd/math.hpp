@@ -43,6 +43,18 @@ PESTLE_INLINE Value exp2(Value x) {
     return power.whole * multiply_add(power.slope, power.fraction, splat(1.0F));
 }
 
+/// ln(x) within 1e-7 times its size or 1, for a normal x above zero.
+PESTLE_INLINE F32 logarithm(F32 x) {
+    // x = 2^exponent * m, with m from sqrt(1/2) to sqrt(2), and ln(m) = 2 atanh((m - 1) / (m + 1)).
+    const I32 exponent =
+        shift_right_signed<23>(as_bits(x) - as_bits(splat(std::numbers::sqrt2_v<float> / 2)));
+    const F32 m = as_float(as_bits(x) - shift_left<23>(exponent));
+    const F32 s = (m - splat(1.0F)) / (m + splat(1.0F));
+    const F32 series = multiply_add(
+        s, polynomial(s * s, 2.0F / 9, 2.0F / 7, 2.0F / 5, 2.0F / 3, 2.0F), x * splat(0.0F));
+    return multiply_add(to_float(exponent), splat(std::numbers::ln2_v<float>), series);
+}
+
 PESTLE_INLINE F32 relu(F32 x) {
     // x * 0 is zero for a finite x and NaN otherwise, and `max` passes that NaN on.
     return max(x, multiply_add(x, splat(0.0F), splat(0.0F)));

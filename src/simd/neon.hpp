@@ -41,6 +41,17 @@ PESTLE_INLINE F32 square_root(F32 a) { return {vsqrtq_f32(a.raw)}; }
 PESTLE_INLINE F32 multiply_add(F32 a, F32 b, F32 c) { return {vfmaq_f32(c.raw, a.raw, b.raw)}; }
 PESTLE_INLINE F32 min(F32 a, F32 b) { return {vminq_f32(a.raw, b.raw)}; }
 PESTLE_INLINE F32 max(F32 a, F32 b) { return {vmaxq_f32(a.raw, b.raw)}; }
+PESTLE_INLINE F32 subtract_product(F32 c, F32 a, F32 b) { return {vfmsq_f32(c.raw, a.raw, b.raw)}; }
+
+struct F64 { float64x2_t raw; };
+PESTLE_INLINE F64 splat(double a) { return {vdupq_n_f64(a)}; }
+PESTLE_INLINE F64 as_double(I32 a) { return {vreinterpretq_f64_u32(a.raw)}; }
+PESTLE_INLINE I32 as_bits(F64 a) { return {vreinterpretq_u32_f64(a.raw)}; }
+PESTLE_INLINE F64 operator+(F64 a, F64 b) { return {vaddq_f64(a.raw, b.raw)}; }
+PESTLE_INLINE F64 operator-(F64 a, F64 b) { return {vsubq_f64(a.raw, b.raw)}; }
+PESTLE_INLINE F64 operator*(F64 a, F64 b) { return {vmulq_f64(a.raw, b.raw)}; }
+PESTLE_INLINE F64 multiply_add(F64 a, F64 b, F64 c) { return {vfmaq_f64(c.raw, a.raw, b.raw)}; }
+PESTLE_INLINE F64 subtract_product(F64 c, F64 a, F64 b) { return {vfmsq_f64(c.raw, a.raw, b.raw)}; }
 
 PESTLE_INLINE I32 operator+(I32 a, I32 b) { return {vaddq_u32(a.raw, b.raw)}; }
 PESTLE_INLINE I32 operator-(I32 a, I32 b) { return {vsubq_u32(a.raw, b.raw)}; }
@@ -124,26 +135,37 @@ PESTLE_INLINE I32 pack_u8(I32 a, I32 b, I32 c, I32 d, I32 offset) {
     return from_u8(vqmovun_high_s16(vqmovun_s16(front), back));
 }
 
-/// Makes `a` and `b` the first and second half of a[0], b[0], a[1], b[1], ...
+template <int kSize>
 PESTLE_INLINE void zip(I32& a, I32& b) {
-    const uint32x4_t first = vzip1q_u32(a.raw, b.raw);
-    b.raw = vzip2q_u32(a.raw, b.raw);
+    if constexpr (kSize == 4) {
+        const uint32x4_t first = vzip1q_u32(a.raw, b.raw);
+        b.raw = vzip2q_u32(a.raw, b.raw);
+        a.raw = first;
+    } else {
+        const uint64x2_t left = vreinterpretq_u64_u32(a.raw);
+        const uint64x2_t right = vreinterpretq_u64_u32(b.raw);
+        a.raw = vreinterpretq_u32_u64(vzip1q_u64(left, right));
+        b.raw = vreinterpretq_u32_u64(vzip2q_u64(left, right));
+    }
+}
+
+template <int kSize>
+PESTLE_INLINE void unzip(I32& a, I32& b) {
+    if constexpr (kSize == 8) return zip<8>(a, b);
+    const uint32x4_t first = vuzp1q_u32(a.raw, b.raw);
+    b.raw = vuzp2q_u32(a.raw, b.raw);
     a.raw = first;
 }
 
-/// Swaps the upper half of `a` with the lower half of `b`.
-PESTLE_INLINE void exchange_halves(I32& a, I32& b) {
-    const uint64x2_t left = vreinterpretq_u64_u32(a.raw);
-    const uint64x2_t right = vreinterpretq_u64_u32(b.raw);
-    a.raw = vreinterpretq_u32_u64(vzip1q_u64(left, right));
-    b.raw = vreinterpretq_u32_u64(vzip2q_u64(left, right));
+PESTLE_INLINE void transpose(I32 (&rows)[kLanes / 2]) {
+    zip<8>(rows[0], rows[1]);
 }
 
 PESTLE_INLINE void transpose(I32 (&rows)[kLanes]) {
-    zip(rows[0], rows[2]);
-    zip(rows[1], rows[3]);
-    zip(rows[0], rows[1]);
-    zip(rows[2], rows[3]);
+    zip<4>(rows[0], rows[2]);
+    zip<4>(rows[1], rows[3]);
+    zip<4>(rows[0], rows[1]);
+    zip<4>(rows[2], rows[3]);
 }
 
 #ifndef PESTLE_HAS_DOT_INSTRUCTION

@@ -70,6 +70,19 @@ PESTLE_INLINE F32 multiply_add(F32 a, F32 b, F32 c) { return a * b + c; }
 /// A NaN in `b` is returned; with one in `a`, the result is either NaN or `b`.
 PESTLE_INLINE F32 min(F32 a, F32 b) { return PESTLE_LANES(F32, a.lane[i] < b.lane[i] ? a.lane[i] : b.lane[i]); }
 PESTLE_INLINE F32 max(F32 a, F32 b) { return PESTLE_LANES(F32, a.lane[i] > b.lane[i] ? a.lane[i] : b.lane[i]); }
+/// c - a * b, with one rounding or two.
+PESTLE_INLINE F32 subtract_product(F32 c, F32 a, F32 b) { return c - a * b; }
+
+/// Half as many lanes, with only what transforms need.
+struct F64 { double lane[2]; };
+PESTLE_INLINE F64 splat(double a) { return {{a, a}}; }
+PESTLE_INLINE F64 as_double(I32 a) { return reinterpret<F64>(a); }
+PESTLE_INLINE I32 as_bits(F64 a) { return reinterpret<I32>(a); }
+PESTLE_INLINE F64 operator+(F64 a, F64 b) { return {{a.lane[0] + b.lane[0], a.lane[1] + b.lane[1]}}; }
+PESTLE_INLINE F64 operator-(F64 a, F64 b) { return {{a.lane[0] - b.lane[0], a.lane[1] - b.lane[1]}}; }
+PESTLE_INLINE F64 operator*(F64 a, F64 b) { return {{a.lane[0] * b.lane[0], a.lane[1] * b.lane[1]}}; }
+PESTLE_INLINE F64 multiply_add(F64 a, F64 b, F64 c) { return a * b + c; }
+PESTLE_INLINE F64 subtract_product(F64 c, F64 a, F64 b) { return c - a * b; }
 
 PESTLE_INLINE I32 operator+(I32 a, I32 b) { return PESTLE_LANES(I32, a.lane[i] + b.lane[i]); }
 PESTLE_INLINE I32 operator-(I32 a, I32 b) { return PESTLE_LANES(I32, a.lane[i] - b.lane[i]); }
@@ -208,6 +221,28 @@ PESTLE_INLINE I32 narrow_f16(F32 a) {
     I32 half = select(splat(113 << 23) > magnitude, subnormal, min(normal, splat(0x7C00)));
     half = select(magnitude > splat(0x7F800000), (top & splat(0x3FF)) | splat(0x7E00), half);
     return narrow_u16(half | shift_right<16>(as_bits(a) ^ magnitude));
+}
+
+/// Makes `a` and `b` the halves of a[0], b[0], a[1], b[1], ..., for elements of 4 or 8 bytes.
+template <int kSize>
+PESTLE_INLINE void zip(I32& a, I32& b) {
+    const I32 first = kSize == 4 ? I32{{a.lane[0], b.lane[0], a.lane[1], b.lane[1]}}
+                                 : I32{{a.lane[0], a.lane[1], b.lane[0], b.lane[1]}};
+    b = kSize == 4 ? I32{{a.lane[2], b.lane[2], a.lane[3], b.lane[3]}}
+                   : I32{{a.lane[2], a.lane[3], b.lane[2], b.lane[3]}};
+    a = first;
+}
+
+/// The inverse of `zip`.
+template <int kSize>
+PESTLE_INLINE void unzip(I32& a, I32& b) {
+    zip<kSize>(a, b);
+    if constexpr (kSize == 4) zip<kSize>(a, b);
+}
+
+/// For elements of 8 bytes.
+PESTLE_INLINE void transpose(I32 (&rows)[kLanes / 2]) {
+    zip<8>(rows[0], rows[1]);
 }
 
 PESTLE_INLINE void transpose(I32 (&rows)[kLanes]) {

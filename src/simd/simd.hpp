@@ -44,6 +44,17 @@ PESTLE_INLINE void store(void* target, F32 value) {
     store(target, as_bits(value));
 }
 
+PESTLE_INLINE void store(void* target, F64 value) {
+    store(target, as_bits(value));
+}
+
+/// Writes a[0], b[0], a[1], b[1], ...
+PESTLE_INLINE void store_zipped(void* target, I32 a, I32 b) {
+    zip<4>(a, b);
+    store(target, a);
+    store(static_cast<std::byte*>(target) + kVectorBytes, b);
+}
+
 PESTLE_INLINE I32 pinned(I32 value) {
     return as_bits(pinned(as_float(value)));
 }

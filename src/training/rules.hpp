@@ -88,7 +88,7 @@ public:
 
     /// Takes in the gradient at some columns, and returns the direction of their step.
     template <class At>
-    PESTLE_INLINE typename Row::Value advance(At at) const {
+    [[nodiscard]] PESTLE_INLINE typename Row::Value advance(At at) const {
         const auto gradient = row_.gradient(at);
         const auto first = blend(0, row_.state(0, at), gradient);
         row_.set_state(0, at, first);

@@ -34,12 +34,10 @@ struct At {
 template <class Body>
 PESTLE_INLINE void along(Index width, const Body& body) {
     Index column = 0;
-    if constexpr (kRun > 1) {
-        for (; column + Index{kRun} * kLanes <= width; column += Index{kRun} * kLanes) {
-            unroll<kRun>([&](int v) PESTLE_INLINE_LAMBDA {
-                body(At<Whole>{column + Index{v} * kLanes, {}}, v);
-            });
-        }
+    for (; kRun > 1 && column + Index{kRun} * kLanes <= width; column += Index{kRun} * kLanes) {
+        unroll<kRun>([&](int v) PESTLE_INLINE_LAMBDA {
+            body(At<Whole>{column + Index{v} * kLanes, {}}, v);
+        });
     }
     for_each_vector(column, width, [&](Index first, auto count) PESTLE_INLINE_LAMBDA {
         body(At<decltype(count)>{first, count}, 0);
@@ -76,16 +74,16 @@ struct Row {
     float* room;
 
     // clang-format off
-    PESTLE_INLINE F32 weights(auto at) const { return load_at(values, at); }
-    PESTLE_INLINE F32 gradient(auto at) const { return factor * load_at(gradients, at); }
-    PESTLE_INLINE F32 state(int n, auto at) const { return load_at(states[n], at); }
-    PESTLE_INLINE F32 spare(auto at) const { return load_f32(room + at.column); }
+    [[nodiscard]] PESTLE_INLINE F32 weights(auto at) const { return load_at(values, at); }
+    [[nodiscard]] PESTLE_INLINE F32 gradient(auto at) const { return factor * load_at(gradients, at); }
+    [[nodiscard]] PESTLE_INLINE F32 state(int n, auto at) const { return load_at(states[n], at); }
+    [[nodiscard]] PESTLE_INLINE F32 spare(auto at) const { return load_f32(room + at.column); }
     [[nodiscard]] PESTLE_INLINE F32 row_state(int n) const { return broadcast<float>(states[n]); }
     PESTLE_INLINE void set_state(int n, auto at, F32 value) const { store_floats(states[n], at.column, value, at.count); }
     PESTLE_INLINE void set_spare(auto at, F32 value) const { store(room + at.column, value); }
     PESTLE_INLINE void set_row_state(int n, F32 value) const { set_element(states[n], 0, first_lane(value)); }
-    PESTLE_INLINE F32 sum(const auto& summand) const { return sum_along(width, summand); }
-    PESTLE_INLINE F32 mean(const auto& summand) const { return sum(summand) * share; }
+    [[nodiscard]] PESTLE_INLINE F32 sum(const auto& summand) const { return sum_along(width, summand); }
+    [[nodiscard]] PESTLE_INLINE F32 mean(const auto& summand) const { return sum(summand) * share; }
     // clang-format on
 
     PESTLE_INLINE void for_each(const auto& action) const {
@@ -127,9 +125,10 @@ PESTLE_INLINE void sum_columns(const std::byte* gradients, const Term* first, co
     unroll<kVectors>([&](int v) PESTLE_INLINE_LAMBDA { values[v] = splat(0.0F); });
     gradients += 4 * column;
     for (const Term* term = first; term != end; ++term) {
-        unroll<ceil_div(kVectors * kVectorBytes, kCacheLine)>([&](Index line) PESTLE_INLINE_LAMBDA {
-            prefetch(gradients, Index{4} * term[kTermsAhead].offset + line * kCacheLine);
-        });
+        unroll<ceil_div(Index{kVectors} * kVectorBytes, kCacheLine)>(
+            [&](Index line) PESTLE_INLINE_LAMBDA {
+                prefetch(gradients, Index{4} * term[kTermsAhead].offset + line * kCacheLine);
+            });
         const F32 factor = splat(term->factor);
         unroll<kVectors>([&](Index v) PESTLE_INLINE_LAMBDA {
             values[v] = multiply_add(

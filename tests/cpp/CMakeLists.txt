@@ -30,6 +30,7 @@ pestle_add_test(pestle_tests ${support}
   c_interface_test.cpp
   convert_test.cpp
   embedding_test.cpp
+  fft_test.cpp
   groups_test.cpp
   jagged_ids_test.cpp
   jagged_values_test.cpp

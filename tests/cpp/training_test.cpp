@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <deque>
 #include <map>
@@ -73,7 +74,7 @@ struct Table {
     [[nodiscard]] TrainingTable view() const { return {weights, {states[0], states[1]}}; }
 
     TestMatrix weights;
-    TestMatrix states[2];
+    std::array<TestMatrix, 2> states;
 };
 
 /// Tables, and a stream of batches with repeated ids.

@@ -1,6 +1,7 @@
 """Pestle for PyTorch models."""
 
 try:
+    from pestle.torch import fft
     from pestle.torch._attention import SelfAttention
     from pestle.torch._convert import quantize
     from pestle.torch._embedding import Embedding, EmbeddingBag
@@ -11,6 +12,7 @@ try:
     from pestle.torch._recurrent import GRU, LSTM, native_lstm
     from pestle.torch._report import report
     from pestle.torch._steps import TrainingOptions
+    from pestle.torch._stft import istft, stft
     from pestle.torch._training import TableBatchedEmbedding, TableState
     from pestle.torch._weight import QuantizedTable, QuantizedWeight
 except ModuleNotFoundError as error:
@@ -31,11 +33,14 @@ __all__ = [
     "QuantizedWeight",
     "SelfAttention",
     "TableBatchedEmbedding",
+    "fft",
+    "istft",
     "load",
     "native_lstm",
     "quantize",
     "report",
     "save",
+    "stft",
 ]
 
 # Pickles name a class by its module, so that has to be the public one.
