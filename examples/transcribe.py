@@ -1,4 +1,4 @@
-"""Draws the spectrogram of a WAV file, and transcribes its first 30 seconds with a quantized Whisper.
+"""Draws the first 30 seconds of a WAV file, and transcribes them with a quantized Whisper.
 
     python examples/transcribe.py speech.wav
 

@@ -28,6 +28,7 @@ set(sources
   fft/plan_cache.cpp
   fft/plans.cpp
   fft/strided.cpp
+  fft/sweep.cpp
   gemm/balance.cpp
   gemm/driver.cpp
   gemm/groups.cpp

@@ -40,14 +40,14 @@ struct Job {
 
 Call with_pestle(const Job& job) {
     pestle::set_num_threads(job.threads);
-    return [job] {
-        const auto dtype = job.is_double != 0 ? pestle::DType::float64 : pestle::DType::float32;
-        const std::int64_t axes[] = {0, 1};
-        pestle::fft::transform({job.x, dtype, job.is_real == 0, {job.rows, job.length}},
-                               {job.y, dtype, true, {job.rows, job.outputs()}},
-                               {.axes = pestle::fft::Integers(axes, job.is_2d != 0 ? 2 : 0),
-                                .real_length = job.is_real != 0 ? job.length : 0});
-    };
+    const auto dtype = job.is_double != 0 ? pestle::DType::float64 : pestle::DType::float32;
+    const std::int64_t axes[] = {0, 1};
+    const pestle::fft::Transform transform(
+        {job.x, dtype, job.is_real == 0, {job.rows, job.length}},
+        {job.y, dtype, true, {job.rows, job.outputs()}},
+        {.axes = pestle::fft::Integers(axes, job.is_2d != 0 ? 2 : 0),
+         .real_length = job.is_real != 0 ? job.length : 0});
+    return [job, transform] { transform(job.x, job.y); };
 }
 
 template <class T>

@@ -4,6 +4,7 @@
 #include <complex>
 #include <cstdint>
 #include <initializer_list>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -79,6 +80,21 @@ struct Options {
 /// frequencies along the last of them. `y` may be the very same array as `x`, and otherwise lies
 /// apart from it.
 PESTLE_EXPORT void transform(const ConstTensor& x, const Tensor& y, const Options& options = {});
+
+/// A transform that is checked and planned once, which saves about 100 ns a call. It keeps its back
+/// end and instruction set. Any number of threads may call it at once.
+class Transform {
+public:
+    /// The arrays give only types, shapes and strides.
+    PESTLE_EXPORT Transform(const ConstTensor& x, const Tensor& y, const Options& options = {});
+
+    /// Takes the addresses of arrays like those.
+    PESTLE_EXPORT void operator()(const void* x, void* y) const;
+
+private:
+    struct Steps;
+    std::shared_ptr<const Steps> steps_;
+};
 
 /// The least length from `least` up that has no prime factor above 5.
 PESTLE_EXPORT std::int64_t next_fast_length(std::int64_t least);

@@ -106,8 +106,8 @@ def mel_filters(
 class Spectrogram:
     """From samples to float32 [..., bands, frames], in one pass.
 
-    The first arguments are `stft`'s. Spectra are raised to `power`, 1 or 2, and weighed by `filters`,
-    such as `mel_filters`. `log` is None, "ln", "log10" or "dB", and is taken of at least `floor`.
+    The first arguments are `stft`'s. Spectra are raised to `power`, 1 or 2, and weighed by
+    `filters`. `log` is None, "ln", "log10" or "dB", and is taken of at least `floor`.
     """
 
     def __init__(

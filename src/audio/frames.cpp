@@ -117,7 +117,7 @@ private:
         kernels.store(group, nullptr, 1, windowed);
         for (Lines spectrum = spectra; windowed.count > 0;
              --windowed.count, windowed.first += row_bytes(), spectrum.first += row_bytes())
-            axis_.run(windowed, spectrum, 1, work, Team(executor_, 0));
+            axis_.run(windowed, spectrum, 1, work, Team());
         kernels.load(spectra, 2 * spectra.length, group);
         return {group, nullptr, 1};
     }

@@ -3,10 +3,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
+#include <tuple>
 
-#include "fft/axis.hpp"
-#include "fft/strided.hpp"
+#include "fft/sweep.hpp"
 #include "runtime/memory.hpp"
 
 namespace pestle::fft {
@@ -14,195 +13,165 @@ namespace {
 
 constexpr Check kCheck("fft");
 
-/// The axes that a sweep does not transform, with as many merged as their strides allow.
-class Batch {
+/// The arrays that sweeps read and write. The middle one is for a real output with several axes.
+enum Place : std::uint8_t { kInput, kOutput, kMiddle };
+
+/// The arguments of a transform, checked but for their addresses.
+class Problem {
 public:
-    struct Dimension {
-        Index size;
-        Index in_stride;
-        Index out_stride;
-    };
+    Problem(const ConstTensor& x, const Tensor& y, const Options& options);
 
-    // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): only the first `count_` are ever
-    // read.
-    Batch(const Strided& in, const Strided& out, int axis, Index lanes) {
-        for (int n = 0; n < in.axes; ++n) {
-            const Dimension next{lesser(in.shape[n], out.shape[n]), in.strides[n], out.strides[n]};
-            if (n == axis || next.size == 1) continue;
-            Dimension& last = outer_[greater(count_ - 1, 0)];
-            if (count_ > 0 && last.in_stride == next.size * next.in_stride &&
-                last.out_stride == next.size * next.out_stride) {
-                last = {last.size * next.size, next.in_stride, next.out_stride};
-            } else {
-                outer_[count_++] = next;
-            }
+    /// Calls `body(sweep, from, to)` for each sweep in turn.
+    template <class Body>
+    void for_each_sweep(const Body& body) const {
+        if (out_.is_empty) return;
+        const Kernels& own = kernels().fft[in_.dtype == DType::float64 ? 1 : 0];
+        const auto sweep = [&](const Strided& from, const Strided& to, Index n, bool is_final) {
+            return Sweep(from, to, axes_[n], {&own, size_of(in_.dtype), lengths_[n], is_inverse_},
+                         n == count_ - 1 ? kind_ : Kind::complex, is_final ? scale_ : 1);
+        };
+        if (count_ == 1) return body(sweep(in_, out_, 0, true), kInput, kOutput);
+
+        // The complex sweeps work in place, each on the part that those before it have filled.
+        const bool ends_real = kind_ == Kind::from_spectrum;
+        const Strided target = ends_real ? middle() : out_;
+        const Place place = ends_real ? kMiddle : kOutput;
+        Strided source = in_;
+        Place from = kInput;
+        for (Index n = count_ - (ends_real ? 2 : 1); n >= 0; --n, from = place) {
+            body(sweep(source, target, n, n == 0 && !ends_real), from, place);
+            source.is_complex = true;
+            source.shape[axes_[n]] = target.shape[axes_[n]];
+            std::copy_n(target.strides, in_.axes, source.strides);
         }
-        if (count_ == 0) return;
-        // Neighbouring lines share the lanes: those that are closest, if there are enough of them.
-        const auto closest =
-            std::min_element(outer_, outer_ + count_, [&](const Dimension& a, const Dimension& b) {
-                return std::pair(-lesser(a.size, lanes), std::abs(a.out_stride)) <
-                       std::pair(-lesser(b.size, lanes), std::abs(b.out_stride));
-            });
-        inner = *closest;
-        std::copy(closest + 1, outer_ + count_--, closest);
-        for (Index n = 0; n < count_; ++n) outer_size *= outer_[n].size;
+        if (ends_real) body(sweep(target, out_, count_ - 1, true), kMiddle, kOutput);
     }
 
-    /// Moves `in` and `out` on to one position of the outer axes.
-    void advance(Index position, Lines& in, Lines& out) const {
-        for (Index n = count_ - 1; n >= 0; position /= outer_[n--].size) {
-            in.first += position % outer_[n].size * outer_[n].in_stride;
-            out.first += position % outer_[n].size * outer_[n].out_stride;
-        }
+    [[nodiscard]] Index middle_bytes() const {
+        return kind_ == Kind::from_spectrum && count_ > 1 ? middle().make_dense() : 0;
     }
 
-    Dimension inner{1, 0, 0};
-    Index outer_size = 1;
+    /// Checks the addresses, and returns the one to read.
+    [[nodiscard]] const std::byte* check_places(const void* x, const void* y) const {
+        static constexpr std::byte kZeros[2 * sizeof(double)] = {};
+        if (in_.is_empty || out_.is_empty) return kZeros;
+        kCheck.that(x != nullptr && y != nullptr, "x or y is null; expected addresses");
+        const auto distance = static_cast<Index>(reinterpret_cast<std::uintptr_t>(y) -
+                                                 reinterpret_cast<std::uintptr_t>(x));
+        kCheck.that((distance == 0 && is_alike_) || distance >= in_.end - out_.begin ||
+                        distance <= in_.begin - out_.end,
+                    "y overlaps x; expected the same array or separate ones");
+        return static_cast<const std::byte*>(x);
+    }
 
 private:
-    Dimension outer_[kMostAxes];
-    Index count_ = 0;
+    [[nodiscard]] Strided middle() const {
+        Strided array = out_;
+        array.is_complex = true;
+        array.shape[axes_[count_ - 1]] =
+            lesser(in_.shape[axes_[count_ - 1]], lengths_[count_ - 1] / 2 + 1);
+        array.make_dense();
+        return array;
+    }
+
+    Strided in_;
+    Strided out_;
+    Kind kind_;
+    bool is_inverse_;
+    bool is_alike_;
+    Index count_;
+    int axes_[kMostAxes];
+    Index lengths_[kMostAxes];
+    double scale_;
 };
 
-/// Transforms along one axis, where both arrays exist along the others.
-void sweep(const Strided& in, const Strided& out, int number, const Spec& spec, Kind kind,
-           double scale, Executor* executor) {
-    const Batch batch(in, out, number, spec.kernels->lanes);
-    const Index wanted = kind == Kind::from_spectrum ? spec.length / 2 + 1 : spec.length;
-    const Lines source{in.data,
-                       0,
-                       batch.inner.in_stride,
-                       lesser(in.shape[number], wanted),
-                       in.strides[number],
-                       in.is_complex};
-    const Lines target{
-        out.data,      0, batch.inner.out_stride, out.shape[number], out.strides[number],
-        out.is_complex};
-    const Axis axis(spec, kind, batch.inner.size,
-                    source.stride != in.element_bytes() || target.stride != out.element_bytes());
-    const Index at_once = axis.lines_at_once();
-    const Index blocks = batch.inner.size <= at_once ? 1 : ceil_div(batch.inner.size, at_once);
-    const Index tasks = blocks * batch.outer_size;
-    const double line_ns = axis.ns_per_line();
-    const double serial_ns = line_ns * static_cast<double>(batch.inner.size * batch.outer_size);
+Problem::Problem(const ConstTensor& x, const Tensor& y, const Options& options)
+    : in_(kCheck, "x", x), out_(kCheck, "y", y), is_inverse_(options.inverse) {
+    out_.check_output(kCheck, "y");
+    kCheck.type("y", out_.dtype, out_.dtype == in_.dtype, name_of(in_.dtype));
+    kCheck.that(in_.axes == out_.axes, "y has ", out_.axes, " axes; expected ", in_.axes);
+    kCheck.that(options.norm <= Norm::forward, "the norm is unknown");
+    kind_ = !out_.is_complex           ? Kind::from_spectrum
+            : options.real_length != 0 ? Kind::to_spectrum
+                                       : Kind::complex;
+    kCheck.that(in_.is_complex || out_.is_complex, "x and y are real; expected one to be complex");
+    kCheck.that(options.real_length == 0 || !in_.is_complex,
+                "x is complex; expected a real one with a real_length");
 
-    // Workers share each line if there are too few lines to even out, and long enough ones.
-    constexpr double kLeastSharedLineNs = 30000;
-    constexpr double kLeastTaskNs = 5000;
-    const Team team(executor, serial_ns);
-    const Team alone(executor, 0);
-    const bool shares_lines = !axis.uses_lanes() && line_ns >= kLeastSharedLineNs &&
-                              tasks < Index{4} * team.size() && tasks % team.size() != 0;
-    const Team& outer = shares_lines ? alone : team;
-    const Team& inner = shares_lines ? team : alone;
-    const Index worker_bytes = axis.work_bytes(inner.size());
-    const Scratch memory(lesser(outer.size(), tasks) * worker_bytes);
-    const Index run = outer.size() == 1
-                          ? tasks
-                          : 1 + static_cast<Index>(lesser(static_cast<Index>(kLeastTaskNs),
-                                                          static_cast<Index>(serial_ns) /
-                                                              (Index{4} * outer.size())) *
-                                                   tasks / (1 + static_cast<Index>(serial_ns)));
-    outer.for_each(outer.size() == 1 ? 1 : ceil_div(tasks, run), [&](Index claimed, int worker) {
-        for (Index task = claimed * run; task < lesser((claimed + 1) * run, tasks); ++task) {
-            const Index position = batch.outer_size == 1 ? 0 : task / blocks;
-            const Index first = (task - position * blocks) * at_once;
-            Lines from = source;
-            Lines to = target;
-            batch.advance(position, from, to);
-            from.first += first * from.line_stride;
-            to.first += first * to.line_stride;
-            from.count = to.count = lesser(at_once, batch.inner.size - first);
-            axis.run(from, to, scale, memory.as(worker * worker_bytes), inner);
-        }
-    });
+    count_ = greater(options.axes.size, 1);
+    kCheck.that(count_ <= in_.axes && (options.axes.data != nullptr || options.axes.size == 0),
+                "there are ", options.axes.size, " axes to transform; expected at most ", in_.axes);
+    std::uint64_t transformed = 0;
+    double total = 1;
+    for (Index n = 0; n < count_; ++n) {
+        const Index given = options.axes.size > 0 ? options.axes.data[n] : -1;
+        const Index axis = given < 0 ? given + in_.axes : given;
+        kCheck.that(is_below(axis, in_.axes) && (transformed >> axis & 1) == 0, "an axis is ",
+                    given, "; expected distinct ones among the ", in_.axes, " of x");
+        transformed |= std::uint64_t{1} << axis;
+        axes_[n] = static_cast<int>(axis);
+        const bool is_halved = kind_ == Kind::to_spectrum && n == count_ - 1;
+        lengths_[n] = is_halved ? options.real_length : out_.shape[axis];
+        kCheck.that(lengths_[n] >= 1 && lengths_[n] <= kMostLength, "a length is ", lengths_[n],
+                    "; expected 1 to 2^29");
+        kCheck.that(!is_halved || out_.shape[axis] == lengths_[n] / 2 + 1, "y has ",
+                    out_.shape[axis], " frequencies; expected ", lengths_[n] / 2 + 1);
+        total *= static_cast<double>(lengths_[n]);
+    }
+    is_alike_ = kind_ == Kind::complex && in_.is_complex;
+    for (int axis = 0; axis < in_.axes; ++axis) {
+        kCheck.that((transformed >> axis & 1) != 0 || in_.shape[axis] == out_.shape[axis],
+                    "y has the size ", out_.shape[axis], " along axis ", axis, "; expected ",
+                    in_.shape[axis]);
+        is_alike_ = is_alike_ && in_.shape[axis] == out_.shape[axis] &&
+                    (in_.shape[axis] == 1 || in_.strides[axis] == out_.strides[axis]);
+    }
+    // An empty input is read as one zero along each empty axis.
+    for (int axis = 0; axis < in_.axes && in_.is_empty; ++axis)
+        std::tie(in_.shape[axis], in_.strides[axis]) = std::pair(greater(in_.shape[axis], 1), 0);
+    scale_ = options.norm == Norm::ortho                           ? 1 / std::sqrt(total)
+             : options.inverse == (options.norm == Norm::backward) ? 1 / total
+                                                                   : 1;
+}
+
+/// Returns what runs a sweep on the arrays of one call.
+auto runner(const Problem& problem, const void* x, void* y, const Scratch& middle,
+            Executor* executor) {
+    return [input = problem.check_places(x, y), y, &middle, executor](const Sweep& sweep,
+                                                                      Place from, Place to) {
+        const auto address = [&](Place place) {
+            return place == kMiddle ? middle.as() : static_cast<std::byte*>(y);
+        };
+        sweep.run(from == kInput ? input : address(from), address(to), executor);
+    };
 }
 
 }  // namespace
 
 void transform(const ConstTensor& x, const Tensor& y, const Options& options) {
-    Strided in(kCheck, "x", x);
-    Strided out(kCheck, "y", y);
-    out.check_output(kCheck, "y");
-    kCheck.type("y", out.dtype, out.dtype == in.dtype, name_of(in.dtype));
-    kCheck.that(in.axes == out.axes, "y has ", out.axes, " axes; expected ", in.axes);
-    kCheck.that(options.norm <= Norm::forward, "the norm is unknown");
-    const Kind kind = !out.is_complex            ? Kind::from_spectrum
-                      : options.real_length != 0 ? Kind::to_spectrum
-                                                 : Kind::complex;
-    kCheck.that(in.is_complex || out.is_complex, "x and y are real; expected one to be complex");
-    kCheck.that(options.real_length == 0 || !in.is_complex,
-                "x is complex; expected a real one with a real_length");
+    const Problem problem(x, y, options);
+    const Scratch middle(problem.middle_bytes());
+    problem.for_each_sweep(runner(problem, x.data, y.data, middle, options.executor));
+}
 
-    const Index count = greater(options.axes.size, 1);
-    kCheck.that(count <= in.axes && (options.axes.data != nullptr || options.axes.size == 0),
-                "there are ", options.axes.size, " axes to transform; expected at most ", in.axes);
-    int axes[kMostAxes];
-    Index lengths[kMostAxes];
-    std::uint64_t transformed = 0;
-    double total = 1;
-    for (Index n = 0; n < count; ++n) {
-        const Index given = options.axes.size > 0 ? options.axes.data[n] : -1;
-        const Index axis = given < 0 ? given + in.axes : given;
-        kCheck.that(is_below(axis, in.axes) && (transformed >> axis & 1) == 0, "an axis is ", given,
-                    "; expected distinct ones among the ", in.axes, " of x");
-        transformed |= std::uint64_t{1} << axis;
-        axes[n] = static_cast<int>(axis);
-        const bool is_halved = kind == Kind::to_spectrum && n == count - 1;
-        lengths[n] = is_halved ? options.real_length : out.shape[axis];
-        kCheck.that(lengths[n] >= 1 && lengths[n] <= kMostLength, "a length is ", lengths[n],
-                    "; expected 1 to 2^29");
-        kCheck.that(!is_halved || out.shape[axis] == lengths[n] / 2 + 1, "y has ", out.shape[axis],
-                    " frequencies; expected ", lengths[n] / 2 + 1);
-        total *= static_cast<double>(lengths[n]);
-    }
-    bool is_same = in.data == out.data && kind == Kind::complex && in.is_complex;
-    for (int axis = 0; axis < in.axes; ++axis) {
-        kCheck.that((transformed >> axis & 1) != 0 || in.shape[axis] == out.shape[axis],
-                    "y has the size ", out.shape[axis], " along axis ", axis, "; expected ",
-                    in.shape[axis]);
-        is_same = is_same && in.shape[axis] == out.shape[axis] &&
-                  (in.shape[axis] == 1 || in.strides[axis] == out.strides[axis]);
-    }
-    kCheck.that(is_same || !in.meets(out),
-                "y overlaps x; expected the same array or separate ones");
-    if (out.is_empty) return;
-    const double zeros[2] = {};
-    if (in.is_empty) {
-        in.data = reinterpret_cast<std::byte*>(const_cast<double*>(zeros));
-        for (int axis = 0; axis < in.axes; ++axis)
-            std::tie(in.shape[axis], in.strides[axis]) = std::pair(greater(in.shape[axis], 1), 0);
-    }
+struct Transform::Steps {
+    Problem problem;
+    Executor* executor;
+    std::vector<std::tuple<Sweep, Place, Place>> sweeps;
+};
 
-    const double scale = options.norm == Norm::ortho ? 1 / std::sqrt(total)
-                         : options.inverse == (options.norm == Norm::backward) ? 1 / total
-                                                                               : 1;
-    const Kernels& own = kernels().fft[in.dtype == DType::float64 ? 1 : 0];
-    const auto run = [&](const Strided& from, const Strided& to, Index n, bool is_final) {
-        sweep(from, to, axes[n], {&own, size_of(in.dtype), lengths[n], options.inverse},
-              n == count - 1 ? kind : Kind::complex, is_final ? scale : 1, options.executor);
-    };
-    if (count == 1) return run(in, out, 0, true);
+Transform::Transform(const ConstTensor& x, const Tensor& y, const Options& options) {
+    const auto steps = std::make_shared<Steps>(Steps{{x, y, options}, options.executor});
+    steps->problem.for_each_sweep([&](const Sweep& sweep, Place from, Place to) {
+        steps->sweeps.emplace_back(sweep, from, to);
+    });
+    steps_ = steps;
+}
 
-    // The complex sweeps work in place, each on the part that those before it have filled.
-    const int last = axes[count - 1];
-    const bool ends_real = kind == Kind::from_spectrum;
-    Strided middle = out;
-    if (ends_real) {
-        middle.is_complex = true;
-        middle.shape[last] = lesser(in.shape[last], lengths[count - 1] / 2 + 1);
-    }
-    const Scratch memory(ends_real ? middle.make_dense() : 0);
-    if (ends_real) middle.data = memory.as();
-    for (Index n = count - (ends_real ? 2 : 1); n >= 0; --n) {
-        run(in, middle, n, n == 0 && !ends_real);
-        in.data = middle.data;
-        in.is_complex = true;
-        in.shape[axes[n]] = middle.shape[axes[n]];
-        std::copy_n(middle.strides, in.axes, in.strides);
-    }
-    if (ends_real) run(middle, out, count - 1, true);
+void Transform::operator()(const void* x, void* y) const {
+    const Scratch middle(steps_->problem.middle_bytes());
+    const auto run = runner(steps_->problem, x, y, middle, steps_->executor);
+    for (const auto& [sweep, from, to] : steps_->sweeps) run(sweep, from, to);
 }
 
 }  // namespace pestle::fft

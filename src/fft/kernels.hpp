@@ -47,19 +47,16 @@ struct Passes {
     Index length;
     const Pass* first;
     const Pass* end;
-    const std::int32_t* order;
+    const std::int32_t* order;  ///< Followed by zeros, up to a whole vector.
 };
 
-/// The step between the two stages of a long line, which is a matrix of `length` x `columns`.
+/// The step between the two stages of a long line, which is taken as a matrix. The tables have
+/// whole vectors of elements for each group of columns.
 struct Twist {
     const std::int32_t* order;
-    Index length;
-    Index columns;
     Index first_column;
-    /// Element k of column c is multiplied by two numbers. This has the one for c % lanes, as a
-    /// group...
-    const void* fine;
-    const void* coarse;  ///< ...and this has a row of `length` for each c / lanes.
+    const void* fine;    ///< The roots, as groups. With `coarse`, only those of the first group...
+    const void* coarse;  ///< ...and here the plain numbers that turn them into each other group's.
 };
 
 /// Between the transform of 2 * half reals, and that of the same numbers as `half` complex ones.

@@ -11,6 +11,8 @@ using fft::Lines;
 
 /// Hardware does not follow a stride from page to page.
 constexpr Index kElementsAhead = 6;
+/// Columns that span more than this are read a whole row at a time, with prefetches.
+constexpr Index kNearBytes = Index{32} << 10;
 
 template <class T>
 struct Layout {
@@ -41,16 +43,27 @@ struct Layout {
     /// Calls `body(address, element, group, count)` for each vector's worth of dense columns.
     template <class Body>
     PESTLE_INLINE void for_columns(const Body& body) const {
+        const auto group_of = [](Index first) PESTLE_INLINE_LAMBDA {
+            return static_cast<Index>(static_cast<std::size_t>(first) / kWidth);
+        };
+        const Index span = lines.length * lines.stride;
+        if (span <= kNearBytes && -span <= kNearBytes) {
+            return for_each_vector<kWidth>(
+                0, lines.count, [&](Index first, auto count) PESTLE_INLINE_LAMBDA {
+                    std::byte* address = lines.first + first * lines.line_stride;
+                    for (Index element = 0; element < lines.length; ++element)
+                        body(address + element * lines.stride, element, group_of(first), count);
+                });
+        }
         for (Index element = 0; element < lines.length; ++element) {
-            std::byte* row = lines.first + element * lines.stride;
             for_each_vector<kWidth>(
                 0, lines.count, [&](Index first, auto count) PESTLE_INLINE_LAMBDA {
-                    std::byte* address = row + first * lines.line_stride;
+                    std::byte* address =
+                        lines.first + element * lines.stride + first * lines.line_stride;
                     unroll<ceil_div(kElementBytes, kCacheLine)>([&](Index n) PESTLE_INLINE_LAMBDA {
                         prefetch(address, kElementsAhead * lines.stride + (n + 1) * kCacheLine - 1);
                     });
-                    body(address, element,
-                         static_cast<Index>(static_cast<std::size_t>(first) / kWidth), count);
+                    body(address, element, group_of(first), count);
                 });
         }
     }
@@ -194,26 +207,27 @@ void store_groups(const Groups& groups, const std::int32_t* order, double scale,
     store_lines<T, false>(groups, order, static_cast<T>(scale), Layout<T>(lines));
 }
 
-template <class T>
-void twist(const Groups& groups, const fft::Twist& given, const Groups& given_rows) {
+template <class T, bool kHasCoarse>
+PESTLE_INLINE void twist_groups(const Groups groups, const fft::Twist job, const Groups rows) {
     using C = Complex<T>;
     constexpr int kWidth = kLanesOf<T>;
-    const fft::Twist job = given;
-    const Groups rows = given_rows;
     for (Index row = 0; row < rows.count; ++row) {
-        for (Index group = 0, count = groups.count; group < count; ++group) {
+        // Lanes past the last element read the padding of the tables.
+        const Index first = row * kWidth;
+        for (Index group = 0; group < groups.count; ++group) {
             const Index column = job.first_column + group * kWidth;
+            const Index table_row = static_cast<Index>(static_cast<std::size_t>(column) / kWidth) *
+                                        rows.count * kWidth +
+                                    first;
             const std::byte* source = groups.first + group * groups.stride;
-            const T* coarse =
-                static_cast<const T*>(job.coarse) + 2 * (column / kWidth) * job.length;
+            const std::byte* fine = static_cast<const std::byte*>(job.fine) +
+                                    (kHasCoarse ? first : table_row) * kElementBytes;
             I32 real[kWidth];
             I32 imaginary[kWidth];
             unroll<kWidth>([&](int n) PESTLE_INLINE_LAMBDA {
-                const Index k = lesser(row * kWidth + n, job.length - 1);
-                const C root =
-                    C::load(static_cast<const std::byte*>(job.fine) + k * kElementBytes) *
-                    C::repeat(coarse, k);
-                const C value = C::load(source + job.order[k] * kElementBytes) * root;
+                C root = C::load(fine + n * kElementBytes);
+                if constexpr (kHasCoarse) root = root * C::repeat(job.coarse, table_row + n);
+                const C value = C::load(source + job.order[first + n] * kElementBytes) * root;
                 real[n] = as_bits(value.re);
                 imaginary[n] = as_bits(value.im);
             });
@@ -228,6 +242,12 @@ void twist(const Groups& groups, const fft::Twist& given, const Groups& given_ro
             });
         }
     }
+}
+
+template <class T>
+void twist(const Groups& groups, const fft::Twist& job, const Groups& rows) {
+    job.coarse != nullptr ? twist_groups<T, true>(groups, job, rows)
+                          : twist_groups<T, false>(groups, job, rows);
 }
 
 template <class T>

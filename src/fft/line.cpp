@@ -41,24 +41,28 @@ public:
           width_(spec.length / height_),
           columns_(plan_for<LanePlan>(spec.with_length(height_))),
           rows_(plan_for<LanePlan>(spec.with_length(width_))),
-          fine_(spec, 2 * height_ * lanes_),
-          coarse_(spec, 2 * height_ * ceil_div(width_, lanes_)),
+          fine_(spec, 2 * round_up(height_, lanes_) *
+                          (is_factored() ? lanes_ : round_up(width_, lanes_))),
+          coarse_(spec,
+                  is_factored() ? 2 * round_up(height_, lanes_) * ceil_div(width_, lanes_) : 0),
           column_bytes_(2 * spec.vector_bytes() * (height_ | 1)),
           row_bytes_(2 * spec.vector_bytes() * (round_up(width_, lanes_) + 1)),
           column_groups_(groups_at_once(column_bytes_, is_large())),
           row_groups_(groups_at_once(row_bytes_, is_large())) {
-        for (Index k = 0; k < height_; ++k) {
-            for (Index lane = 0; lane < lanes_; ++lane) {
-                const std::complex<double> root = root_of(spec, k * lane);
-                fine_.set_number(2 * k * lanes_ + lane, root.real());
-                fine_.set_number((2 * k + 1) * lanes_ + lane, root.imag());
+        const Index elements = round_up(height_, lanes_);
+        for (Index group = 0, index = 0; group * lanes_ < width_; ++group) {
+            for (Index k = 0; k < elements; ++k, ++index) {
+                if (is_factored()) coarse_.set(index, root_of(spec, k * group * lanes_));
+                for (Index lane = 0; lane < lanes_ && (group == 0 || !is_factored()); ++lane) {
+                    const std::complex<double> root = root_of(spec, k * (group * lanes_ + lane));
+                    fine_.set_number(2 * index * lanes_ + lane, root.real());
+                    fine_.set_number((2 * index + 1) * lanes_ + lane, root.imag());
+                }
             }
-            for (Index group = 0; group * lanes_ < width_; ++group)
-                coarse_.set(group * height_ + k, root_of(spec, k * group * lanes_));
         }
         column_tasks_ = ceil_div(width_, column_groups_ * lanes_);
         row_tasks_ = ceil_div(height_, row_groups_ * lanes_);
-        middle_ = {nullptr, ceil_div(height_, lanes_), row_bytes_};
+        middle_groups_ = ceil_div(height_, lanes_);
     }
 
     [[nodiscard]] Index bytes() const override {
@@ -66,7 +70,7 @@ public:
     }
 
     [[nodiscard]] Index work_bytes(int workers) const override {
-        return round_up(middle_.count * row_bytes_ + workers * column_groups_ * column_bytes_,
+        return round_up(middle_groups_ * row_bytes_ + workers * column_groups_ * column_bytes_,
                         kCacheLine);
     }
 
@@ -74,7 +78,7 @@ public:
              const Team& team) const override {
         const Kernels& kernels = *spec_.kernels;
         const Index size = 2 * spec_.size;
-        const Groups middle{memory, middle_.count, row_bytes_};
+        const Groups middle{memory, middle_groups_, row_bytes_};
         const auto groups_of = [&](Index lines) {
             return (lines + lanes_ - 1) >> std::countr_zero(static_cast<unsigned>(lanes_));
         };
@@ -89,7 +93,8 @@ public:
                           width_ * size, true},
                          2 * height_, groups);
             kernels.transform(passes, groups);
-            kernels.twist(groups, {passes.order, height_, width_, first, fine_.at(), coarse_.at()},
+            kernels.twist(groups,
+                          {passes.order, first, fine_.at(), is_factored() ? coarse_.at() : nullptr},
                           middle);
         });
         team.for_each(row_tasks_, [&](Index task, int /*worker*/) {
@@ -105,6 +110,10 @@ public:
     }
 
 private:
+    /// A table as large as the line would push it out of the first-level cache.
+    [[nodiscard]] bool is_factored() const {
+        return 2 * spec_.size * spec_.length > Index{8} << 10;
+    }
     [[nodiscard]] bool is_large() const { return 2 * spec_.size * spec_.length > Index{64} << 10; }
 
     Spec spec_;
@@ -122,7 +131,7 @@ private:
     Index row_groups_;
     Index column_tasks_;
     Index row_tasks_;
-    Groups middle_;
+    Index middle_groups_;
 };
 
 /// Bluestein's method: with c[k] = w^(k^2 / 2), the transform is c * ((x * c) convolved with 1 /
@@ -145,7 +154,7 @@ public:
         }
         const Scratch memory(forward_->work_bytes(1));
         forward_->run(filter_.at(), filter_.at(), 1 / static_cast<double>(padded_), memory.as(),
-                      Team(nullptr, 0));
+                      Team());
     }
 
     [[nodiscard]] Index bytes() const override {

@@ -75,7 +75,9 @@ void Table::set_number(Index index, double value) {
 }
 
 LanePlan::LanePlan(const Spec& spec)
-    : passes_(choose_passes(spec.length)), table_(spec, 2 * count_roots(passes_)) {
+    : length_(spec.length),
+      passes_(choose_passes(spec.length)),
+      table_(spec, 2 * count_roots(passes_)) {
     Index next = 0;
     const auto add = [&](Index length, Index power) {
         table_.set(next++, root_of({.length = length}, power));
@@ -88,7 +90,7 @@ LanePlan::LanePlan(const Spec& spec)
             for (Index n = 1; n < pass.radix; ++n) add(pass.radix * pass.span, j * n);
         }
     }
-    order_.resize(static_cast<std::size_t>(spec.length));
+    order_.resize(static_cast<std::size_t>(round_up(spec.length, spec.kernels->lanes)));
     for (Index k = 0; k < spec.length; ++k) {
         Index digits = spec.is_inverse && k > 0 ? spec.length - k : k;
         for (const Pass& pass : passes_) {

@@ -44,11 +44,12 @@ public:
     explicit LanePlan(const Spec& spec);
 
     [[nodiscard]] Passes passes() const {
-        return {std::ssize(order_), passes_.data(), passes_.data() + passes_.size(), order_.data()};
+        return {length_, passes_.data(), passes_.data() + passes_.size(), order_.data()};
     }
     [[nodiscard]] Index bytes() const override { return table_.bytes() + 4 * std::ssize(order_); }
 
 private:
+    Index length_;
     std::vector<Pass> passes_;
     Table table_;
     std::vector<std::int32_t> order_;

@@ -34,6 +34,9 @@ Strided::Strided(const Check& check, const char* name, const ConstTensor& given)
         strides[axis] = stride * element_bytes();
     }
     if (is_dense) make_dense();
+    end = element_bytes();
+    for (int axis = 0; axis < axes; ++axis)
+        (strides[axis] > 0 ? end : begin) += strides[axis] * (shape[axis] - 1);
     check.that(data != nullptr || is_empty, name, " is null; expected an address");
 }
 
@@ -54,19 +57,6 @@ void Strided::check_output(const Check& check, const char* name) const {
         check.that(shape[axis] == 1 || std::abs(strides[axis]) > inner, name,
                    " has strides that overlap; expected each element to have its own place");
     }
-}
-
-bool Strided::meets(const Strided& other) const {
-    const auto bound = [](const Strided& array, bool is_end) {
-        Index offset = is_end ? array.element_bytes() : 0;
-        for (int axis = 0; axis < array.axes; ++axis) {
-            if ((array.strides[axis] > 0) == is_end)
-                offset += array.strides[axis] * (array.shape[axis] - 1);
-        }
-        return reinterpret_cast<std::uintptr_t>(array.data) + static_cast<std::uintptr_t>(offset);
-    };
-    return !is_empty && !other.is_empty && bound(*this, false) < bound(other, true) &&
-           bound(other, false) < bound(*this, true);
 }
 
 }  // namespace pestle::fft

@@ -15,14 +15,15 @@ struct Strided {
     Index make_dense();
     /// No two elements share an address.
     void check_output(const Check& check, const char* name) const;
-    /// Whether the stretches of memory that the two span have a byte in common.
-    [[nodiscard]] bool meets(const Strided& other) const;
     [[nodiscard]] Index element_bytes() const { return size_of(dtype) * (is_complex ? 2 : 1); }
 
     std::byte* data;
     DType dtype;
     bool is_complex;
     bool is_empty = false;
+    /// The stretch of memory that it spans, in bytes from `data`.
+    Index begin = 0;
+    Index end = 0;
     int axes;
     Index shape[kMostAxes];
     Index strides[kMostAxes];

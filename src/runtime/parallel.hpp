@@ -48,6 +48,8 @@ private:
 /// The workers that one job is worth.
 class Team {
 public:
+    /// The calling thread alone.
+    Team() = default;
     /// `serial_ns` estimates the job's time on one core. A null `executor` is the default one.
     Team(Executor* executor, double serial_ns);
 
@@ -97,7 +99,7 @@ private:
 
     void share(Index tasks, const void* body, Index body_bytes, Call call) const;
 
-    Executor* executor_;
+    Executor* executor_ = nullptr;
     int size_ = 1;
 };
 

@@ -107,8 +107,9 @@ TEST(Fft, WorksInPlaceAndDoesNotDependOnTheThreads) {
         for (auto& value : x) value = std::complex(random.bell(), random.bell());
         const auto run = [&](Executor* executor, bool in_place) {
             auto y = x;
-            fft::transform({in_place ? y.data() : x.data(), shape}, {y.data(), shape},
-                           {.axes = {0, 1}, .executor = executor});
+            const fft::Transform transform({x.data(), shape}, {y.data(), shape},
+                                           {.axes = {0, 1}, .executor = executor});
+            transform(in_place ? y.data() : x.data(), y.data());
             return y;
         };
         OneByOneExecutor five(5);

@@ -88,7 +88,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def __ua_function__(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Leave to other back ends what has long doubles or objects, or is not a transform of Pestle's."""
+    """Leave long doubles, objects and Hankel transforms to other back ends."""
     function = _FUNCTIONS.get(method.__name__)
     named = dict(kwargs)
     x = np.asarray(args[0] if args else named.pop("x", None))

@@ -13,7 +13,8 @@ def _whole_window(window: Tensor | None, length: int | None, n_fft: int, like: T
         window = torch.ones(length, dtype=like.real.dtype, device=like.device)
     if window.shape != (length,) or not 0 < length <= n_fft:
         raise ValueError(
-            f"window has shape {tuple(window.shape)} and win_length is {length}; expected the same, from 1 to {n_fft}"
+            f"window has shape {tuple(window.shape)} and win_length is {length}; "
+            f"expected the same, from 1 to {n_fft}"
         )
     before = (n_fft - length) // 2
     return (

@@ -74,7 +74,7 @@ class Counting:
         return pestle.fft.__ua_function__(*arguments)
 
     def pytest_collection_modifyitems(self, items):
-        items[:] = [item for item in items if "longdouble" not in item.name and "complex256" not in item.name]
+        items[:] = [item for item in items if "longdouble" not in item.name]
 
 pestle.fft.set_backend(sys.argv[1])
 scipy.fft.set_global_backend(counting := Counting(), only=True)
