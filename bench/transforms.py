@@ -5,6 +5,7 @@ import ctypes
 import functools
 import itertools
 import os
+from collections.abc import Callable
 from contextlib import ExitStack
 
 import scipy.fft
@@ -79,7 +80,10 @@ def run(options: argparse.Namespace) -> tuple[str, str]:
     # MKL and PyTorch both export some of FFTW's names.
     library = ctypes.CDLL(str(options.library), os.RTLD_DEEPBIND)
     library.new_transform.restype, library.run_transform.restype = ctypes.c_void_p, ctypes.c_double
-    measures = {"C++": functools.partial(_from_cpp, library), "Python": _from_python}
+    measures: dict[str, Callable[..., dict[str, float]]] = {
+        "C++": functools.partial(_from_cpp, library),
+        "Python": _from_python,
+    }
     shapes = [(shape, "") for shape in _LINES] + [(shape, "2") for shape in _PLANES]
     scores = []
     for threads in options.threads:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pestle._arrays import signal
 from pestle.fft import _transforms
@@ -37,7 +36,7 @@ def _along_axis(
     overwrite_x: bool = False,
     workers: int | None = None,
     orthogonalize: bool | None = None,
-) -> NDArray[Any]:
+) -> Any:
     x = np.moveaxis(signal(np.asarray(x), False), axis, -1)
     if np.iscomplexobj(x):
         real, imaginary = (
