@@ -56,6 +56,15 @@ def without_stragglers(calls: dict[str, Callable[[], object]]) -> dict[str, Runn
     return {key: run for key, run in runners.items() if seconds[key] < 5 * seconds["float32"]}
 
 
+def openvino_request(model: Any, threads: int) -> Any:
+    settings = {
+        "INFERENCE_NUM_THREADS": threads,
+        "PERFORMANCE_HINT": "LATENCY",
+        "ENABLE_CPU_PINNING": False,
+    }
+    return openvino.compile_model(model, "CPU", settings).create_infer_request()
+
+
 class _Plain(nn.Module):
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
@@ -117,12 +126,7 @@ def _exported(
         return lambda batch: session.run(None, _arrays(batch))
 
     def on_openvino(threads: int) -> Encoder:
-        settings = {
-            "INFERENCE_NUM_THREADS": threads,
-            "PERFORMANCE_HINT": "LATENCY",
-            "ENABLE_CPU_PINNING": False,
-        }
-        request = openvino.compile_model(static, "CPU", settings).create_infer_request()
+        request = openvino_request(static, threads)
         return lambda batch: request.infer(_arrays(batch), share_inputs=True)
 
     return {"ONNX Runtime": on_onnx_runtime, "OpenVINO": on_openvino}

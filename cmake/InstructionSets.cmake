@@ -1,13 +1,16 @@
 # The instruction sets, from "portable" up to the best, and the kernel files compiled for each.
 include(CheckCXXSymbolExists)
 
+set(PESTLE_DOT_KERNELS gemm/int4_kernels gemm/int8_kernels conv/local_kernels sparse/sparse_kernels)
 set(PESTLE_KERNELS
+    ${PESTLE_DOT_KERNELS}
     quantize/affine_kernels quantize/convert_kernels
-    gemm/bfloat16_kernels gemm/dynamic_kernels gemm/float_kernels gemm/int4_kernels
-    gemm/int8_kernels gemm/packing_kernels gemm/strip_kernels
+    gemm/bfloat16_kernels gemm/dynamic_kernels gemm/float_kernels
+    gemm/packing_kernels gemm/strip_kernels
     embedding/encode_kernels embedding/lookup_kernels
     fft/lane_kernels fft/line_kernels fft/pass_kernels audio/feature_kernels
     jagged/arithmetic_kernels jagged/index_kernels jagged/move_kernels
+    conv/pixel_kernels conv/winograd_kernels
     rnn/cell_kernels training/update_kernels transformer/attention_kernels)
 
 # Declares a set that has src/simd/<name>.hpp and a flag of the same name in CpuFeatures. It compiles
@@ -49,20 +52,20 @@ pestle_instruction_set(portable PARENT portable)
 if(PESTLE_X86)
   pestle_instruction_set(avx2 PARENT portable GNU -mavx2 -mfma -mf16c MSVC /arch:AVX2)
   pestle_instruction_set(avxvnni PARENT avx2 GNU -mavxvnni MSVC /arch:AVX2
-                         KERNELS gemm/int4_kernels gemm/int8_kernels)
+                         KERNELS ${PESTLE_DOT_KERNELS})
   pestle_instruction_set(avx512 PARENT avx2 GNU -mavx512f -mavx512bw -mavx512dq -mavx512vl
                          MSVC /arch:AVX512)
   pestle_instruction_set(avx512vnni PARENT avx512 GNU -mavx512vnni MSVC /arch:AVX512
-                         KERNELS gemm/int4_kernels gemm/int8_kernels)
+                         KERNELS ${PESTLE_DOT_KERNELS})
   pestle_instruction_set(avx512bf16 PARENT avx512vnni GNU -mavx512bf16 MSVC /arch:AVX512
                          KERNELS gemm/bfloat16_kernels)
   pestle_instruction_set(avx512zen PARENT avx512bf16 MSVC /arch:AVX512 KERNELS gemm/pair_kernels)
 elseif(PESTLE_ARM64)
   pestle_instruction_set(neon PARENT portable)
   pestle_instruction_set(neondot PARENT neon GNU -march=armv8.2-a+dotprod
-                         KERNELS gemm/int4_kernels gemm/int8_kernels)
+                         KERNELS ${PESTLE_DOT_KERNELS})
   pestle_instruction_set(i8mm PARENT neon GNU -march=armv8.2-a+i8mm
-                         KERNELS gemm/int4_kernels gemm/int8_kernels)
+                         KERNELS ${PESTLE_DOT_KERNELS})
 endif()
 if(PESTLE_BEST_ISA)
   list(FIND PESTLE_SETS ${PESTLE_BEST_ISA} best)

@@ -5,6 +5,7 @@ set(sources
   audio/frames.cpp
   audio/mel.cpp
   audio/synthesis.cpp
+  c/conv.cpp
   c/embedding.cpp
   c/fft.cpp
   c/jagged.cpp
@@ -14,6 +15,12 @@ set(sources
   c/runtime.cpp
   c/training.cpp
   c/transformer.cpp
+  conv/conv.cpp
+  conv/dense.cpp
+  conv/epilogue.cpp
+  conv/geometry.cpp
+  conv/local.cpp
+  conv/winograd.cpp
   embedding/batch.cpp
   embedding/lookup.cpp
   embedding/row_spec.cpp
@@ -39,6 +46,7 @@ set(sources
   gemm/packing.cpp
   gemm/strip_runner.cpp
   gemm/weights.cpp
+  gemm/wrapping.cpp
   jagged/arithmetic.cpp
   jagged/bucketize.cpp
   jagged/indices.cpp
@@ -61,6 +69,7 @@ set(sources
   runtime/memory.cpp
   runtime/parallel.cpp
   runtime/thread_pool.cpp
+  sparse/sparse.cpp
   training/backward.cpp
   training/pruning.cpp
   training/training.cpp

@@ -25,9 +25,11 @@ if(PESTLE_PEERS)
   # FBGEMM's headers include asmjit's, which PyTorch does not ship, only to name three types.
   file(CONFIGURE OUTPUT asmjit/core.h CONTENT "#define ASMJIT_LIBRARY_MAKE_VERSION(a, b, c) 1\n")
   file(CONFIGURE OUTPUT asmjit/x86.h CONTENT "namespace asmjit::x86 { class Xmm; class Ymm; class Zmm; }\n")
-  target_sources(pestle_bench PRIVATE fbgemm_linear.cpp fbgemm_lookup.cpp onednn_linear.cpp transforms.cpp)
+  target_sources(pestle_bench PRIVATE fbgemm_linear.cpp fbgemm_lookup.cpp fbgemm_sparse.cpp
+                 onednn_linear.cpp transforms.cpp)
   target_include_directories(pestle_bench SYSTEM PRIVATE ${torch} "${PESTLE_PEERS}/include")
-  set_source_files_properties(fbgemm_linear.cpp fbgemm_lookup.cpp PROPERTIES COMPILE_OPTIONS -fopenmp)
+  set_source_files_properties(fbgemm_linear.cpp fbgemm_lookup.cpp fbgemm_sparse.cpp
+                              PROPERTIES COMPILE_OPTIONS -fopenmp)
   foreach(library fftw3 fftw3_omp fftw3f fftw3f_omp mkl_rt torch_cpu dnnl omp)
     target_link_libraries(pestle_bench PRIVATE "${PESTLE_PEERS}/lib/lib${library}.so")
   endforeach()

@@ -32,4 +32,8 @@ struct MatmulOptions {
 PESTLE_EXPORT void matmul_int8(const ConstMatrix& a, const ConstMatrix& b, const Matrix& c,
                                const MatmulOptions& options = {});
 
+/// c = a * b for int64 matrices, with sums and products that wrap.
+PESTLE_EXPORT void matmul_int64(const ConstMatrix& a, const ConstMatrix& b, const Matrix& c,
+                                Executor* executor = nullptr);
+
 }  // namespace pestle

@@ -123,6 +123,9 @@ PESTLE_EXPORT pestle_status pestle_min_max(pestle_matrix x, int64_t block_rows, 
                                            const pestle_executor* executor);
 PESTLE_EXPORT pestle_status pestle_quantize(pestle_matrix x, pestle_quantization quantization,
                                             pestle_matrix codes, const pestle_executor* executor);
+PESTLE_EXPORT pestle_status pestle_fake_quantize(pestle_matrix x, pestle_quantization quantization,
+                                                 pestle_dtype codes, pestle_matrix y,
+                                                 const pestle_executor* executor);
 PESTLE_EXPORT pestle_status pestle_dequantize(pestle_matrix codes, pestle_quantization quantization,
                                               pestle_matrix x, const pestle_executor* executor);
 PESTLE_EXPORT pestle_status pestle_requantize(pestle_matrix codes, pestle_quantization from,
@@ -150,6 +153,10 @@ typedef struct pestle_matmul_options {
 PESTLE_EXPORT pestle_status pestle_matmul_int8(pestle_matrix a, pestle_matrix b, pestle_matrix c,
                                                const pestle_matmul_options* options,
                                                const pestle_executor* executor);
+
+/* Sums and products wrap. */
+PESTLE_EXPORT pestle_status pestle_matmul_int64(pestle_matrix a, pestle_matrix b, pestle_matrix c,
+                                                const pestle_executor* executor);
 
 /* ---- Linear layers: y = activation(x * weight^T + bias + residual) ---- */
 
@@ -243,6 +250,56 @@ PESTLE_EXPORT pestle_status pestle_linear_dequantize(const pestle_linear* layer,
 PESTLE_EXPORT pestle_status pestle_linear_unpack_groups(const pestle_linear* layer,
                                                         pestle_matrix scales,
                                                         pestle_matrix zero_points);
+
+/* ---- Convolutions and sparse layers. conv.hpp and sparse.hpp say what the fields mean. ---- */
+
+/* Depth, height and width. A size, stride or dilation of 0 means 1. */
+typedef struct pestle_window {
+    int64_t size[3];
+    int64_t stride[3];
+    int64_t dilation[3];
+    int64_t padding_before[3];
+    int64_t padding_after[3];
+    int transposed;
+} pestle_window;
+
+typedef struct pestle_epilogue {
+    pestle_params input;
+    pestle_params output;
+    pestle_matrix factors;
+    pestle_matrix bias;
+    pestle_matrix residual;
+    pestle_params residual_params;
+    pestle_activation activation;
+    float ceiling; /* 0 for none. */
+} pestle_epilogue;
+
+typedef struct pestle_convolution pestle_convolution;
+typedef struct pestle_sparse_linear pestle_sparse_linear;
+
+/* Sizes are three numbers. `scales` is NULL for float weights. */
+PESTLE_EXPORT pestle_status pestle_output_sizes(pestle_window window, const int64_t* input,
+                                                int64_t* output);
+PESTLE_EXPORT pestle_status pestle_convolution_create(pestle_matrix weight, const float* scales,
+                                                      pestle_window window, int64_t groups,
+                                                      pestle_convolution** layer);
+PESTLE_EXPORT pestle_status pestle_convolution_run(const pestle_convolution* layer, pestle_matrix x,
+                                                   const int64_t* sizes, pestle_matrix y,
+                                                   const pestle_epilogue* epilogue,
+                                                   const pestle_executor* executor);
+PESTLE_EXPORT void pestle_convolution_destroy(pestle_convolution* layer);
+PESTLE_EXPORT pestle_status pestle_max_pool(pestle_matrix x, const int64_t* sizes,
+                                            pestle_window window, pestle_matrix y,
+                                            const pestle_executor* executor);
+
+PESTLE_EXPORT pestle_status pestle_sparse_linear_create(pestle_matrix weight, const float* scales,
+                                                        pestle_format format,
+                                                        pestle_sparse_linear** layer);
+PESTLE_EXPORT pestle_status pestle_sparse_linear_run(const pestle_sparse_linear* layer,
+                                                     pestle_matrix x, pestle_matrix y,
+                                                     const pestle_epilogue* epilogue,
+                                                     const pestle_executor* executor);
+PESTLE_EXPORT void pestle_sparse_linear_destroy(pestle_sparse_linear* layer);
 
 /* ---- Transformers. Each layer brings its weights and its bias, but not its activation. ---- */
 

@@ -3,6 +3,7 @@
 
 #include "pestle/array.hpp"
 #include "pestle/audio.hpp"
+#include "pestle/conv.hpp"
 #include "pestle/embedding.hpp"
 #include "pestle/fft.hpp"
 #include "pestle/jagged.hpp"
@@ -12,6 +13,7 @@
 #include "pestle/recurrent.hpp"
 #include "pestle/rows.hpp"
 #include "pestle/runtime.hpp"
+#include "pestle/sparse.hpp"
 #include "pestle/training.hpp"
 #include "pestle/transformer.hpp"
 #include "pestle/weights.hpp"

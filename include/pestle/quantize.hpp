@@ -68,6 +68,10 @@ PESTLE_EXPORT void quantize(const ConstMatrix& x, const Quantization& quantizati
 PESTLE_EXPORT void dequantize(const ConstMatrix& codes, const Quantization& quantization,
                               const Matrix& x, Executor* executor = nullptr);
 
+/// `quantize` to the type `codes` and then `dequantize` into `y`, which may be `x`.
+PESTLE_EXPORT void fake_quantize(const ConstMatrix& x, const Quantization& quantization,
+                                 DType codes, const Matrix& y, Executor* executor = nullptr);
+
 /// out = clamp(to.zero_point + round_to_even((codes - from.zero_point) * (from.scale / to.scale))),
 /// from uint8, int8 or int32 to uint8 or int8.
 PESTLE_EXPORT void requantize(const ConstMatrix& codes, const Quantization& from, QuantParams to,

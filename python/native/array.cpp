@@ -87,7 +87,8 @@ void advise_huge_pages([[maybe_unused]] const Geometry& dense) {
     constexpr std::size_t kHugePage = std::size_t{2} << 20;
     if (dense.axes == 0) return;
     auto bytes =
-        static_cast<std::size_t>(dense.shape[0] * dense.strides[0] * pestle::size_of(dense.dtype));
+        static_cast<std::size_t>(dense.shape[0] * dense.strides[0] * pestle::size_of(dense.dtype) *
+                                 (dense.is_complex ? 2 : 1));
     void* first = dense.data;
     if (bytes >= 2 * kHugePage && std::align(kHugePage, kHugePage, first, bytes) != nullptr) {
         madvise(first, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
@@ -154,11 +155,16 @@ Array Array::of_indices(nb::handle object, const char* name) {
     return array;
 }
 
-Array Array::of_signal(nb::handle object, bool needs_complex) {
+std::optional<Array> Array::if_signal(nb::handle object, bool needs_complex) {
     Array array(object);
     if (array.describe() && (array.dtype() == DType::float32 || array.dtype() == DType::float64) &&
         (array.is_complex() ? !array.is_tensor_ || !is_conjugated(object) : !needs_complex))
         return array;
+    return std::nullopt;
+}
+
+Array Array::of_signal(nb::handle object, bool needs_complex) {
+    if (std::optional<Array> array = if_signal(object, needs_complex)) return *std::move(array);
     nb::object converted = helper("signal")(object, needs_complex);
     const bool is_tensor = !converted.type().is(numpy->array_type);
     return {std::move(converted), is_tensor, "x", true};

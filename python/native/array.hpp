@@ -71,6 +71,9 @@ public:
     /// Views real or complex numbers in float32 or float64, or a copy in the nearest of those.
     static Array of_signal(nb::handle object, bool needs_complex);
 
+    /// The same where it takes no copy.
+    static std::optional<Array> if_signal(nb::handle object, bool needs_complex);
+
     /// A new NumPy array, which is quicker to make and to read than a tensor.
     static Array make_plain(std::span<const Index> shape, DType dtype);
 
@@ -198,6 +201,7 @@ inline Index last_offset(ConstIndices offsets) {
     return offsets.size > 0 ? std::max<Index>(offsets[offsets.size - 1], 0) : 0;
 }
 
+void bind_conv(nb::module_& module);
 void bind_embedding(nb::module_& module);
 void bind_fft(nb::module_& module);
 void bind_jagged(nb::module_& module);

@@ -3,6 +3,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
+#include <climits>
+
 #include "torch_bridge.hpp"
 
 namespace pestle::python {
@@ -46,11 +48,10 @@ double count_elements(std::span<const Index> shape) {
 
 /// `lengths` has a number or None for each of `axes`. Returns None for a tensor that autograd is
 /// following.
-nb::object transform(nb::handle x, int kind_number, bool inverse, const nb::tuple& lengths,
+nb::object transform(const Array& in, int kind_number, bool inverse, const nb::tuple& lengths,
                      const nb::tuple& axes, std::optional<std::string_view> norm, int workers) {
     const auto kind = static_cast<Kind>(kind_number);
-    const Array in = Array::of_signal(x, kind == Kind::from_spectrum);
-    if (in.is_tensor() && needs_gradient(x)) return nb::none();
+    if (in.is_tensor() && needs_gradient(in.object())) return nb::none();
     if (kind == Kind::to_spectrum && in.is_complex())
         throw nb::type_error("x is complex; expected real numbers");
     if (axes.size() > kMaxAxes)
@@ -83,6 +84,21 @@ nb::object transform(nb::handle x, int kind_number, bool inverse, const nb::tupl
     compute(10 * count_elements(out.shape()),
             [&] { fft::transform(in.tensor(), out.tensor(), options); });
     return out.object();
+}
+
+nb::object transform_any(nb::handle x, int kind, bool inverse, const nb::tuple& lengths,
+                         const nb::tuple& axes, std::optional<std::string_view> norm, int workers) {
+    return transform(Array::of_signal(x, static_cast<Kind>(kind) == Kind::from_spectrum), kind,
+                     inverse, lengths, axes, norm, workers);
+}
+
+/// The quick way for a tensor. Returns None unless it can be read as it is.
+nb::object transform_tensor(nb::handle x, int kind, bool inverse, const nb::tuple& lengths,
+                            const nb::tuple& axes, std::optional<std::string_view> norm) {
+    const std::optional<Array> in =
+        Array::if_signal(x, static_cast<Kind>(kind) == Kind::from_spectrum);
+    return in && in->is_tensor() ? transform(*in, kind, inverse, lengths, axes, norm, INT_MAX)
+                                 : nb::none();
 }
 
 /// From (length, hop, window, padding, is_normalized).
@@ -153,7 +169,8 @@ nb::object spectrogram(nb::handle x, const nb::tuple& fields, bool is_power, nb:
 
 void bind_fft(nb::module_& module) {
     const auto any = nb::arg().none();
-    module.def("fft", transform, any, any, any, any, any, any, any);
+    module.def("fft", transform_any, any, any, any, any, any, any, any);
+    module.def("fft_tensor", transform_tensor, any, any, any, any, any, any);
     module.def("next_fast_length", fft::next_fast_length);
     module.def("fft_backend", fft::backend);
     module.def("set_fft_backend", fft::set_backend);

@@ -30,6 +30,7 @@ NB_MODULE(_native, module) {
     for (int i = 0; i < python::kDTypes; ++i) dtypes.append(name_of(static_cast<DType>(i)));
     module.attr("dtypes") = dtypes;
 
+    python::bind_conv(module);
     python::bind_embedding(module);
     python::bind_fft(module);
     python::bind_jagged(module);

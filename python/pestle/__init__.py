@@ -9,15 +9,17 @@ import os
 from types import ModuleType
 
 from pestle import _native, audio, fft, jagged
+from pestle._conv import Convolution, SparseLinear, max_pool
 from pestle._embedding import EmbeddingTable, TableGroup
 from pestle._linear import Linear
-from pestle._matmul import matmul_int8
+from pestle._matmul import matmul_int8, matmul_int64
 from pestle._native import cpu_name, isa, num_threads, set_isa, set_num_threads, supported_isas
 from pestle._op import CompileError, Operator, compile_op, get_include
 from pestle._quantize import (
     choose_params,
     convert,
     dequantize,
+    fake_quantize,
     min_max,
     quantize,
     requantize,
@@ -32,9 +34,11 @@ __all__ = [
     "GRU",
     "LSTM",
     "CompileError",
+    "Convolution",
     "EmbeddingTable",
     "Linear",
     "Operator",
+    "SparseLinear",
     "TableGroup",
     "audio",
     "choose_params",
@@ -44,11 +48,14 @@ __all__ = [
     "dequantize",
     "dequantize_mx4",
     "dequantize_rowwise",
+    "fake_quantize",
     "fft",
     "get_include",
     "isa",
     "jagged",
     "matmul_int8",
+    "matmul_int64",
+    "max_pool",
     "min_max",
     "num_threads",
     "quantize",

@@ -48,3 +48,8 @@ def matmul_int8(a: Array, b: Array, a_zero_point: Any = 0, b_zero_point: Any = 0
     else:
         left, right = _stack(left, batch), _stack(right, batch)
     return _native.matmul_int8(left, right, *zero_points).reshape(shape)
+
+
+def matmul_int64(a: Array, b: Array) -> Array:
+    """Return [..., M, K] @ [K, N] for int64, with sums and products that wrap."""
+    return _native.matmul_int64(a, b)

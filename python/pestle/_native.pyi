@@ -215,3 +215,41 @@ def spectrogram(
 def mel_filters(
     out: Any, rate: float, n_fft: int, low: float, high: float, is_htk: bool, has_unit_area: bool, /
 ) -> None: ...
+def fft_tensor(
+    x: Any,
+    kind: int,
+    is_inverse: bool,
+    lengths: tuple[int | None, ...],
+    axes: tuple[int, ...],
+    norm: str | None,
+    /,
+) -> Any: ...
+
+class Convolution:
+    def __init__(
+        self, codes: Any, scales: Any, window: tuple[Any, ...], groups: int, /
+    ) -> None: ...
+    def output_shape(self, x: Any, axes: int, /) -> tuple[int, ...]: ...
+    def run(
+        self,
+        x: Any,
+        axes: int,
+        residual: Any,
+        ending: tuple[Any, ...],
+        dtype: int,
+        channels_first: bool,
+        /,
+    ) -> Any: ...
+
+class SparseLinear:
+    def __init__(self, weight: Any, format: str, scales: Any, /) -> None: ...
+    def is_sparse_for(self, rows: int, /) -> bool: ...
+    def run(
+        self, x: Any, residual: Any, ending: tuple[Any, ...], dtype: int, is_coded: bool, /
+    ) -> Any: ...
+
+def max_pool(x: Any, axes: int, window: tuple[Any, ...], /) -> Any: ...
+def matmul_int64(a: Any, b: Any, /) -> Any: ...
+def quantize_outputs(
+    weight: Any, bounds_pairs: bool, /
+) -> tuple[NDArray[np.int8], NDArray[np.float32]]: ...

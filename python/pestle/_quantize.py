@@ -1,5 +1,6 @@
 """Affine quantization, real = scale * (code - zero_point), and conversion between types."""
 
+import importlib
 import math
 import operator
 from typing import Any, TypeAlias
@@ -100,6 +101,33 @@ def dequantize(
     """Return scale * (q - zero_point) for uint8, int8 or int32 `q`, with quantize's arguments."""
     blocks, scale, zero_point = _arguments(q, scale, zero_point, axis, group_size)
     return _native.dequantize(q, blocks, scale, zero_point, dtype_number(dtype))
+
+
+def fake_quantize(
+    x: Array,
+    scale: Any,
+    zero_point: Any = 0,
+    dtype: DType = "int8",
+    *,
+    axis: int | None = None,
+    group_size: int | None = None,
+) -> Array:
+    """Return `x` after `quantize` and `dequantize`. A tensor's gradient passes unless it was clamped."""
+    x = plain(x, "x")
+    blocks, scale, zero_point = _arguments(x, scale, zero_point, axis, group_size)
+    codes = _native.quantize(x, blocks, scale, zero_point, dtype_number(dtype))
+    y = _native.dequantize(codes, blocks, scale, zero_point, dtype_number(x.dtype))
+    if not getattr(x, "requires_grad", False):
+        return y
+    # A value was clamped if it lies more than half a step from its code's.
+    single = dtype_number("float32")
+    steps = _native.dequantize(codes * 0 + 1, blocks, scale, 0 * zero_point, single)
+    passes = (
+        abs(x.detach() - _native.dequantize(codes, blocks, scale, zero_point, single))
+        <= 0.5001 * steps
+    )
+    attach = importlib.import_module("pestle._autograd").attach
+    return attach([y], [x], [operator.mul], [passes])[0]
 
 
 def requantize(

@@ -225,12 +225,12 @@ void stft(const ConstMatrix& samples, const Framing& framing, const fft::Tensor&
 }
 
 void spectrogram(const ConstMatrix& samples, const Framing& framing, const Features& features,
-                 const fft::Tensor& given, Executor* executor) {
+                 const fft::Tensor& out, Executor* executor) {
     constexpr Check check("spectrogram");
     const Index frequencies = framing.length / 2 + 1;
     const Index rows = is_given(features.filters) ? features.filters.rows : frequencies;
-    const fft::Strided out = check_analysis(check, samples, framing, given, false, rows);
-    check.type("the output", out.dtype, out.dtype == DType::float32, "float32");
+    const fft::Strided target = check_analysis(check, samples, framing, out, false, rows);
+    check.type("the output", target.dtype, target.dtype == DType::float32, "float32");
     check.that(features.log_scale == 0 || (features.floor >= FLT_MIN && features.floor <= FLT_MAX),
                "the floor is ", features.floor, "; expected a normal float above 0");
     if (is_given(features.filters)) {
@@ -238,16 +238,16 @@ void spectrogram(const ConstMatrix& samples, const Framing& framing, const Featu
         check.floats("the filters", features.filters.dtype);
         check.shape("the filters", features.filters, rows, frequencies);
     }
-    if (out.is_empty) return;
+    if (target.is_empty) return;
 
     const KernelTable& table = kernels();
     const DenseInput filters(features.filters, DType::float32, executor);
     const std::vector<fft::Band> bands = find_bands(filters);
     const Index vector_bytes = Index{4} * table.fft[0].lanes;
     const Index group_bytes = (rows + frequencies) * vector_bytes;
-    Analysis(table, samples, framing, out.shape[2], DType::float32, executor)
+    Analysis(table, samples, framing, target.shape[2], DType::float32, executor)
         .run(
-            out, group_bytes,
+            target, group_bytes,
             [&](const Axis::Results& results, const Lines& lines, std::byte* memory) {
                 for (Index group = 0; group < results.groups.count; ++group) {
                     std::byte* own = memory + group * group_bytes;

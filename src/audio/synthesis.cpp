@@ -72,17 +72,17 @@ void synthesize(const fft::Strided& spectra, const Framing& framing, const Dense
 
 }  // namespace
 
-void istft(const fft::ConstTensor& given, const Framing& framing, const Matrix& samples,
+void istft(const fft::ConstTensor& spectra, const Framing& framing, const Matrix& samples,
            Executor* executor) {
     constexpr Check check("istft");
     check_framing(check, framing);
     check.output("samples", samples);
     check.floats("samples", samples.dtype);
-    const fft::Strided spectra =
-        check_frames(check, "spectra", given, true, samples.rows, framing.length / 2 + 1);
-    const DenseOutput out(samples, spectra.dtype, executor);
-    (spectra.dtype == DType::float32 ? synthesize<float> : synthesize<double>)(spectra, framing,
-                                                                               out, executor);
+    const fft::Strided frames =
+        check_frames(check, "spectra", spectra, true, samples.rows, framing.length / 2 + 1);
+    const DenseOutput out(samples, frames.dtype, executor);
+    (frames.dtype == DType::float32 ? synthesize<float> : synthesize<double>)(frames, framing, out,
+                                                                              executor);
     out.finish();
 }
 

@@ -39,6 +39,15 @@ pestle_status pestle_quantize(pestle_matrix x, pestle_quantization quantization,
     });
 }
 
+pestle_status pestle_fake_quantize(pestle_matrix x, pestle_quantization quantization,
+                                   pestle_dtype codes, pestle_matrix y,
+                                   const pestle_executor* executor) {
+    return guard([&] {
+        fake_quantize(as_matrix(x), as_quantization(quantization), as_enum<DType>(codes),
+                      as_matrix(y), HostExecutor(executor).get());
+    });
+}
+
 pestle_status pestle_dequantize(pestle_matrix codes, pestle_quantization quantization,
                                 pestle_matrix x, const pestle_executor* executor) {
     return guard([&] {

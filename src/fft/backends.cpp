@@ -49,7 +49,8 @@ void set_backend(std::string_view name) {
     const std::size_t number = find_name("the back end", name, kNames);
     guarded_settings.with([&](const Settings& settings) {
         const BackendStatus status = status_of(settings, number);
-        Check("set_backend").that(status.is_available, name, " is not available: ", status.detail);
+        if (!status.is_available)
+            Check("set_backend").refuse(name, " is not available: ", status.detail);
         chosen = number;
     });
 }

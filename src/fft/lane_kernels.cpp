@@ -225,8 +225,8 @@ PESTLE_INLINE void twist_groups(const Groups groups, const fft::Twist job, const
             I32 real[kWidth];
             I32 imaginary[kWidth];
             unroll<kWidth>([&](int n) PESTLE_INLINE_LAMBDA {
-                C root = C::load(fine + n * kElementBytes);
-                if constexpr (kHasCoarse) root = root * C::repeat(job.coarse, table_row + n);
+                const C own = C::load(fine + n * kElementBytes);
+                const C root = kHasCoarse ? own * C::repeat(job.coarse, table_row + n) : own;
                 const C value = C::load(source + job.order[first + n] * kElementBytes) * root;
                 real[n] = as_bits(value.re);
                 imaginary[n] = as_bits(value.im);

@@ -19,7 +19,7 @@ std::vector<Pass> choose_passes(Index length) {
     const auto twos = [&] { return std::countr_zero(static_cast<std::uint64_t>(length)); };
     while (twos() % 3 != 0) take(4);
     while (twos() != 0) take(8);
-    for (Index radix = 3; length > 1; radix += 2) {
+    for (Index radix = 3; radix <= length; radix += 2) {
         while (length % radix == 0) take(radix);
     }
     return passes;

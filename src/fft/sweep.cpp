@@ -28,7 +28,7 @@ Batch::Batch(const Strided& in, const Strided& out, int axis, Index lanes) {
     }
     if (count_ == 0) return;
     // Neighbouring lines share the lanes: those that are closest, if there are enough of them.
-    const auto closest =
+    auto* const closest =
         std::min_element(outer_, outer_ + count_, [&](const Dimension& a, const Dimension& b) {
             return std::pair(-lesser(a.size, lanes), std::abs(a.out_stride)) <
                    std::pair(-lesser(b.size, lanes), std::abs(b.out_stride));

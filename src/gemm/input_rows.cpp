@@ -54,7 +54,7 @@ InputPlan::InputPlan(const Gemm& gemm, Index rows) : rows_(rows) {
     const DType staged = staged_dtype(gemm);
     const bool is_coded = has_codes(weights.format);
     const bool is_dynamic = is_coded && is_float(staged);
-    const bool is_dense = has_dense_rows(gemm.x, staged);
+    const bool is_dense = gemm.source == nullptr && has_dense_rows(gemm.x, staged);
     recodes_ = is_coded && (row_dtype != DType::uint8 || weights.zero_points_offset != 0);
     in_place_ = gemm.norm == nullptr && is_dense && staged == row_dtype && !recodes_ &&
                 weights.steps * weights.depth == weights.inputs;
@@ -71,16 +71,23 @@ InputPlan::InputPlan(const Gemm& gemm, Index rows) : rows_(rows) {
 
     Arrangement staging;
     const Index elements = lesser(rows, kStagedRows) * weights.block_steps * weights.depth;
-    staging.add(is_dense ? 0 : elements * size_of(staged));
+    staging.add(gemm.source != nullptr ? lesser(rows, kStagedRows) * weights.inputs
+                : is_dense             ? 0
+                                       : elements * size_of(staged));
     staged_codes_offset_ = staging.add(is_dynamic && recodes_ ? elements : 0);
     normalized_offset_ =
         staging.add<float>(gemm.norm != nullptr ? lesser(rows, kStagedRows) * weights.inputs : 0);
     staging_bytes_ = staging.size();
 }
 
-ConstMatrix InputPlan::normalize(const Gemm& gemm, Index row, Index rows, bool keeps,
-                                 std::byte* staging) const {
+ConstMatrix InputPlan::whole_rows(const Gemm& gemm, Index row, Index rows, bool keeps,
+                                  std::byte* staging) const {
     const ConstMatrix given = gemm.x.block(row, 0, rows, gemm.x.cols);
+    if (gemm.source != nullptr) {
+        const Matrix gathered(staging, given.dtype, rows, given.cols);
+        gemm.source->gather(row, gathered);
+        return gathered;
+    }
     if (gemm.norm == nullptr) return given;
     const Matrix target =
         keeps ? gemm.norm->kept.block(row, 0, rows, given.cols)
@@ -126,6 +133,8 @@ bool InputPlan::quantize_floats(const Gemm& gemm, const Part& part) const {
 
 void InputPlan::recode(const Gemm& gemm, const Part& part) const {
     const ConstMatrix x = stage(gemm, part.x, part.x.dtype, part.staging);
+    if (!recodes_ && x.dtype == DType::uint8)
+        return copy_block(gemm.table.quantize, x, {part.target, x.dtype, x.rows, x.cols, stride_});
     gemm.product().pack_rows({x.at(0, 0), x.row_stride, x.rows, x.cols, x.dtype == DType::int8,
                               gemm.weights.zero_points_offset != 0, part.target, stride_,
                               part.terms});
@@ -151,11 +160,16 @@ const InputRows& InputPlan::prepare(const Gemm& gemm, Index row, Index rows,
         return result;
     }
 
+    if (gemm.source != nullptr && !recodes_ && block.count == x.cols) {
+        gemm.source->gather(row, {memory + rows_offset_, x.dtype, rows, x.cols, stride_});
+        return result;
+    }
+
     const Index at_once = staging_bytes_ > 0 ? kStagedRows : rows;
     for (Index i = 0; i < rows; i += at_once) {
         const bool is_coded = has_codes(gemm.weights.format);
         const ConstMatrix whole =
-            normalize(gemm, row + i, lesser(at_once, rows - i), keeps, staging);
+            whole_rows(gemm, row + i, lesser(at_once, rows - i), keeps, staging);
         const Part part{whole.block(0, block.first, whole.rows, block.count),
                         block,
                         memory + rows_offset_ + i * stride_,

@@ -38,8 +38,8 @@ public:
 private:
     struct Part;
 
-    [[nodiscard]] ConstMatrix normalize(const Gemm& gemm, Index row, Index rows, bool keeps,
-                                        std::byte* staging) const;
+    [[nodiscard]] ConstMatrix whole_rows(const Gemm& gemm, Index row, Index rows, bool keeps,
+                                         std::byte* staging) const;
     void convert_floats(const Gemm& gemm, const Part& part) const;
     [[nodiscard]] bool quantize_floats(const Gemm& gemm, const Part& part) const;
     void recode(const Gemm& gemm, const Part& part) const;

@@ -141,10 +141,11 @@ struct Int8Dot : Int8DotBase {
 
 #define PESTLE_HAS_INT7_DOT 1
 
-/// Seven bits on each side need no sign trick, and let two steps share 16-bit sums.
-struct Int7Dot : Int8DotBase {
-    static constexpr int kRows = 4;
-    static constexpr int kTallest = kRows;
+/// Weights in bounded pairs need no sign trick.
+struct BoundedDot : Int8DotBase {
+    static constexpr int kRows = kRegisters >= 32 ? 5 : 3;
+    static constexpr int kVectors = 4;
+    static constexpr int kTallest = 5;
     static constexpr DType kRowDType = DType::uint8;
     static constexpr int kRowStepBytes = 4;
 
@@ -154,6 +155,13 @@ struct Int7Dot : Int8DotBase {
     PESTLE_INLINE static I32 accumulate(I32 sum, I32 input, I32 weights) {
         return dot_small_u8s8(sum, input, weights);
     }
+};
+
+/// Seven bits on each side also let two steps share 16-bit sums.
+struct Int7Dot : BoundedDot {
+    static constexpr int kRows = 4;
+    static constexpr int kVectors = DefaultTile::kVectors;
+    static constexpr int kTallest = kRows;
 
     template <int kHeight, int kWidth>
     PESTLE_INLINE static Index lead(const Strip& strip, const std::byte* a, std::uintptr_t& ahead,

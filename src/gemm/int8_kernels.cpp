@@ -123,8 +123,11 @@ void install_int8_kernels(KernelTable& table) {
     Product& seven_bits = table.gemm.products[static_cast<int>(Format::int7)];
 #ifdef PESTLE_HAS_INT7_DOT
     install_product<Int7Dot, ScaledEnds>(seven_bits);
+    install_product<BoundedDot, SumEnds>(table.gemm.bounded);
+    table.gemm.prefers_bounded_pairs = true;
 #else
-    seven_bits = product;
+    seven_bits = table.gemm.bounded = product;
+    table.gemm.prefers_bounded_pairs = false;
 #endif
 }
 

@@ -224,6 +224,10 @@ struct GemmKernels {
     Product products[kFormats];
     /// Where `tile_rows` is not 0, a product with the same results that is faster on many rows.
     Product paired[kFormats];
+    /// Makes the sums of int8 weights in bounded pairs.
+    Product bounded;
+    /// Whether that is faster than other int8 products, for want of an exact 8-bit dot instruction.
+    bool prefers_bounded_pairs;
 
     /// Returns whether any row has outliers. A row that is not finite gets a NaN scale.
     bool (*quantize_rows)(const FloatRows& rows);

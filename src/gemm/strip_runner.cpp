@@ -199,6 +199,12 @@ void StripRunner::run_strip(const InputRows& input, bool first, bool last) {
     strip_.addend = {};
     strip_.start = nullptr;
     if (gemm_->weights.format == Format::int8) start_sums(first);
+    if (last && gemm_->sink != nullptr) {
+        if (!gemm_->sums_fit()) add_float_terms(input, first);
+        const Matrix sums = spare(DType::int32);
+        run_tiles(gemm_->sums_fit() ? TileOutput::sums : TileOutput::floats, sums);
+        return gemm_->sink->finish(row_, column_, sums);
+    }
     if (gemm_->sums_fit()) {
         if (!last) return run_tiles(TileOutput::sums, carry());
         if (gemm_->y.dtype == DType::int32) return write_output(TileOutput::sums);

@@ -12,6 +12,7 @@
 #include "quantize/sweep.hpp"
 #include "runtime/checks.hpp"
 #include "runtime/kernel_table.hpp"
+#include "runtime/memory.hpp"
 
 namespace pestle {
 namespace {
@@ -164,6 +165,17 @@ void dequantize(const ConstMatrix& codes, const Quantization& quantization, cons
             for_each_run(sweep, patch, quantization, values, dense, table.dequantize);
         });
     });
+}
+
+void fake_quantize(const ConstMatrix& x, const Quantization& quantization, DType codes,
+                   const Matrix& y, Executor* executor) {
+    constexpr Check check("fake_quantize");
+    check.input("x", x);
+    check.codes("codes", codes);
+    const Scratch memory(x.rows * x.cols);
+    const Matrix middle(memory.as(), codes, x.rows, x.cols);
+    quantize(x, quantization, middle, executor);
+    dequantize(middle, quantization, y, executor);
 }
 
 void requantize(const ConstMatrix& codes, const Quantization& from, QuantParams to,

@@ -21,7 +21,7 @@ public:
     }
 
     template <class Body>
-    auto with(const Body& body) const {
+    auto with(const Body& body) const {  // NOLINT(modernize-use-nodiscard): it may return nothing.
         while (is_locked.exchange(true, std::memory_order_acquire)) std::this_thread::yield();
         const auto unlock = [](std::atomic<bool>* flag) {
             flag->store(false, std::memory_order_release);

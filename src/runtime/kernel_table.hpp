@@ -1,6 +1,7 @@
 // The one table through which every kernel is reached.
 #pragma once
 
+#include "conv/kernels.hpp"
 #include "embedding/kernels.hpp"
 #include "fft/kernels.hpp"
 #include "gemm/kernels.hpp"
@@ -15,6 +16,7 @@ namespace pestle {
 struct KernelTable {
     QuantizeKernels quantize;
     GemmKernels gemm;
+    ConvKernels conv;
     EmbeddingKernels embedding;
     fft::Kernels fft[2];  ///< For float32 and float64.
     fft::FeatureKernel features;

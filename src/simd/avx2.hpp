@@ -62,6 +62,8 @@ PESTLE_INLINE Mask operator>(I32 a, I32 b) { return {_mm256_cmpgt_epi32(a.raw, b
 PESTLE_INLINE I32 select(Mask mask, I32 yes, I32 no) { return {_mm256_blendv_epi8(no.raw, yes.raw, mask.raw)}; }
 PESTLE_INLINE std::uint32_t lanes_of(Mask mask) { return static_cast<std::uint32_t>(_mm256_movemask_ps(_mm256_castsi256_ps(mask.raw))); }
 
+PESTLE_INLINE I32 pick_bytes(const void* sixteen, I32 places) { return {_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(static_cast<const __m128i*>(sixteen))), places.raw)}; }
+
 PESTLE_INLINE F32 to_float(I32 a) { return {_mm256_cvtepi32_ps(a.raw)}; }
 PESTLE_INLINE I32 round_to_int(F32 a) { return {_mm256_cvtps_epi32(a.raw)}; }
 
@@ -186,9 +188,27 @@ PESTLE_INLINE void transpose(I32 (&rows)[kLanes]) {
     for (int i = 0; i < 4; ++i) exchange_halves(rows[i], rows[i + 4]);
 }
 
+PESTLE_INLINE void interleave_bytes(I32 (&rows)[4]) {
+    const auto low = [&](int n) PESTLE_INLINE_LAMBDA {
+        return _mm256_unpacklo_epi8(rows[n].raw, rows[n + 1].raw);
+    };
+    const auto high = [&](int n) PESTLE_INLINE_LAMBDA {
+        return _mm256_unpackhi_epi8(rows[n].raw, rows[n + 1].raw);
+    };
+    const auto a = _mm256_unpacklo_epi16(low(0), low(2));
+    const auto b = _mm256_unpackhi_epi16(low(0), low(2));
+    const auto c = _mm256_unpacklo_epi16(high(0), high(2));
+    const auto d = _mm256_unpackhi_epi16(high(0), high(2));
+    rows[0] = {_mm256_inserti128_si256(a, _mm256_castsi256_si128(b), 1)};
+    rows[1] = {_mm256_inserti128_si256(c, _mm256_castsi256_si128(d), 1)};
+    rows[2] = {_mm256_permute2x128_si256(a, b, 0x31)};
+    rows[3] = {_mm256_permute2x128_si256(c, d, 0x31)};
+}
+
 #define PESTLE_HAS_PAIR_PRODUCTS 1
 
-/// As dot_u8s8, but exact only while the bytes of `a` are at most 128.
+/// As dot_u8s8, but exact only while the bytes of `a` are at most 128, or those of `b` are bounded
+/// pairs (see gemm/gemm.hpp).
 PESTLE_INLINE I32 dot_small_u8s8(I32 sum, I32 a, I32 b) {
     const __m256i pairs = _mm256_maddubs_epi16(a.raw, b.raw);
     sum.raw = _mm256_add_epi32(sum.raw, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
@@ -210,6 +230,17 @@ PESTLE_INLINE I32 join_pairs(I32 pairs) {
 }
 
 // clang-format off
+/// Twice kLanes signed 16-bit numbers, whose sums wrap.
+struct I16 { __m256i raw; };
+PESTLE_INLINE I16 operator+(I16 a, I16 b) { return {_mm256_add_epi16(a.raw, b.raw)}; }
+PESTLE_INLINE I16 operator-(I16 a, I16 b) { return {_mm256_sub_epi16(a.raw, b.raw)}; }
+template <int kBits> PESTLE_INLINE I16 shift_left(I16 a) { return {_mm256_slli_epi16(a.raw, kBits)}; }
+PESTLE_INLINE I16 halves_of_u8(I32 a) { return {_mm256_cvtepu8_epi16(_mm256_castsi256_si128(a.raw))}; }
+PESTLE_INLINE I16 halves_of_s8(I32 a) { return {_mm256_cvtepi8_epi16(_mm256_castsi256_si128(a.raw))}; }
+PESTLE_INLINE I32 as_bits(I16 a) { return {a.raw}; }
+/// The sum of the two products of 16-bit halves in each lane.
+PESTLE_INLINE I32 dot_s16(I32 a, I32 b) { return {_mm256_madd_epi16(a.raw, b.raw)}; }
+
 PESTLE_INLINE I32 abs_s8(I32 a) { return {_mm256_abs_epi8(a.raw)}; }
 /// 0xFF in each negative byte, and 0 in the others.
 PESTLE_INLINE I32 sign_s8(I32 a) { return {_mm256_cmpgt_epi8(_mm256_setzero_si256(), a.raw)}; }

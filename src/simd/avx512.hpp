@@ -61,6 +61,8 @@ PESTLE_INLINE Mask operator>(I32 a, I32 b) { return {_mm512_cmpgt_epi32_mask(a.r
 PESTLE_INLINE I32 select(Mask mask, I32 yes, I32 no) { return {_mm512_mask_blend_epi32(mask.raw, no.raw, yes.raw)}; }
 PESTLE_INLINE std::uint32_t lanes_of(Mask mask) { return mask.raw; }
 
+PESTLE_INLINE I32 pick_bytes(const void* sixteen, I32 places) { return {_mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(static_cast<const __m128i*>(sixteen))), places.raw)}; }
+
 PESTLE_INLINE F32 to_float(I32 a) { return {_mm512_cvtepi32_ps(a.raw)}; }
 PESTLE_INLINE I32 round_to_int(F32 a) { return {_mm512_cvtps_epi32(a.raw)}; }
 PESTLE_INLINE F32 even_lanes(F32 a) { return {_mm512_moveldup_ps(a.raw)}; }
@@ -185,6 +187,26 @@ PESTLE_INLINE void transpose(I32 (&rows)[kCount]) {
     zip_rows(rows);
 }
 
+PESTLE_INLINE void interleave_bytes(I32 (&rows)[4]) {
+    // Unpacking stays within quarters, so each first gets a word from every quarter.
+    const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    for (I32& row : rows) row.raw = _mm512_permutexvar_epi32(order, row.raw);
+    const auto low = [&](int n) PESTLE_INLINE_LAMBDA {
+        return _mm512_unpacklo_epi8(rows[n].raw, rows[n + 1].raw);
+    };
+    const auto high = [&](int n) PESTLE_INLINE_LAMBDA {
+        return _mm512_unpackhi_epi8(rows[n].raw, rows[n + 1].raw);
+    };
+    const auto a = _mm512_unpacklo_epi16(low(0), low(2));
+    const auto b = _mm512_unpackhi_epi16(low(0), low(2));
+    const auto c = _mm512_unpacklo_epi16(high(0), high(2));
+    const auto d = _mm512_unpackhi_epi16(high(0), high(2));
+    rows[0] = {a};
+    rows[1] = {b};
+    rows[2] = {c};
+    rows[3] = {d};
+}
+
 #define PESTLE_HAS_PAIR_PRODUCTS 1
 
 PESTLE_INLINE I32 dot_small_u8s8(I32 sum, I32 a, I32 b) {
@@ -207,6 +229,15 @@ PESTLE_INLINE I32 join_pairs(I32 pairs) {
 }
 
 // clang-format off
+struct I16 { __m512i raw; };
+PESTLE_INLINE I16 operator+(I16 a, I16 b) { return {_mm512_add_epi16(a.raw, b.raw)}; }
+PESTLE_INLINE I16 operator-(I16 a, I16 b) { return {_mm512_sub_epi16(a.raw, b.raw)}; }
+template <int kBits> PESTLE_INLINE I16 shift_left(I16 a) { return {_mm512_slli_epi16(a.raw, kBits)}; }
+PESTLE_INLINE I16 halves_of_u8(I32 a) { return {_mm512_cvtepu8_epi16(_mm512_castsi512_si256(a.raw))}; }
+PESTLE_INLINE I16 halves_of_s8(I32 a) { return {_mm512_cvtepi8_epi16(_mm512_castsi512_si256(a.raw))}; }
+PESTLE_INLINE I32 as_bits(I16 a) { return {a.raw}; }
+PESTLE_INLINE I32 dot_s16(I32 a, I32 b) { return {_mm512_madd_epi16(a.raw, b.raw)}; }
+
 PESTLE_INLINE I32 abs_s8(I32 a) { return {_mm512_abs_epi8(a.raw)}; }
 PESTLE_INLINE I32 sign_s8(I32 a) { return {_mm512_movm_epi8(_mm512_movepi8_mask(a.raw))}; }
 // clang-format on

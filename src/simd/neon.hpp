@@ -72,6 +72,8 @@ PESTLE_INLINE Mask operator>(I32 a, I32 b) { return {vcgtq_s32(as_s32(a), as_s32
 PESTLE_INLINE I32 select(Mask mask, I32 yes, I32 no) { return {vbslq_u32(mask.raw, yes.raw, no.raw)}; }
 PESTLE_INLINE std::uint32_t lanes_of(Mask mask) { return vaddvq_u32((mask & from_words(0x200000001, 0x800000004)).raw); }
 
+PESTLE_INLINE I32 pick_bytes(const void* sixteen, I32 places) { return from_u8(vqtbl1q_u8(vld1q_u8(static_cast<const std::uint8_t*>(sixteen)), as_u8(places))); }
+
 PESTLE_INLINE F32 to_float(I32 a) { return {vcvtq_f32_s32(as_s32(a))}; }
 PESTLE_INLINE I32 round_to_int(F32 a) { return from_s32(vcvtnq_s32_f32(a.raw)); }
 
@@ -166,6 +168,15 @@ PESTLE_INLINE void transpose(I32 (&rows)[kLanes]) {
     zip<4>(rows[1], rows[3]);
     zip<4>(rows[0], rows[1]);
     zip<4>(rows[2], rows[3]);
+}
+
+PESTLE_INLINE void interleave_bytes(I32 (&rows)[4]) {
+    const uint8x16x2_t even = vzipq_u8(as_u8(rows[0]), as_u8(rows[2]));
+    const uint8x16x2_t odd = vzipq_u8(as_u8(rows[1]), as_u8(rows[3]));
+    rows[0] = from_u8(vzip1q_u8(even.val[0], odd.val[0]));
+    rows[1] = from_u8(vzip2q_u8(even.val[0], odd.val[0]));
+    rows[2] = from_u8(vzip1q_u8(even.val[1], odd.val[1]));
+    rows[3] = from_u8(vzip2q_u8(even.val[1], odd.val[1]));
 }
 
 #ifndef PESTLE_HAS_DOT_INSTRUCTION

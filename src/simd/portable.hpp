@@ -129,6 +129,22 @@ PESTLE_INLINE I32 widen_s8_to_s16(I32 a) {
     return reinterpret<I32>(result);
 }
 
+/// Makes words of the four rows' first bytes, their second bytes, and so on.
+PESTLE_INLINE void interleave_bytes(I32 (&rows)[4]) {
+    std::uint8_t words[4 * kLanes][4];
+    for (int row = 0; row < 4; ++row) {
+        for (int n = 0; n < 4 * kLanes; ++n) words[n][row] = element<std::uint8_t>(&rows[row], n);
+    }
+    std::memcpy(rows, words, sizeof words);
+}
+
+/// Each byte of `places` says which of the 16 bytes to take.
+PESTLE_INLINE I32 pick_bytes(const void* sixteen, I32 places) {
+    auto result = as<std::uint8_t>(places);
+    for (std::uint8_t& place : result.at) place = element<std::uint8_t>(sixteen, place);
+    return reinterpret<I32>(result);
+}
+
 /// Bit i is set if lane i is.
 PESTLE_INLINE std::uint32_t lanes_of(Mask mask) {
     std::uint32_t bits = 0;

@@ -28,6 +28,7 @@ set(support support/guarded_memory.cpp support/reference.cpp support/row_referen
             support/test_matrix.cpp)
 pestle_add_test(pestle_tests ${support}
   c_interface_test.cpp
+  conv_test.cpp
   convert_test.cpp
   embedding_test.cpp
   fft_test.cpp

@@ -3,6 +3,8 @@
 try:
     from pestle.torch import fft
     from pestle.torch._attention import SelfAttention
+    from pestle.torch._conv import Conv
+    from pestle.torch._conv_graph import GraphForward
     from pestle.torch._convert import quantize
     from pestle.torch._embedding import Embedding, EmbeddingBag
     from pestle.torch._files import load, save
@@ -23,9 +25,11 @@ except ModuleNotFoundError as error:
 __all__ = [
     "GRU",
     "LSTM",
+    "Conv",
     "Embedding",
     "EmbeddingBag",
     "FusedForward",
+    "GraphForward",
     "Linear",
     "QuantizedGRU",
     "QuantizedLSTM",
@@ -49,6 +53,8 @@ for _class in (
     LSTM,
     QuantizedGRU,
     QuantizedLSTM,
+    Conv,
+    GraphForward,
     Embedding,
     EmbeddingBag,
     FusedForward,

@@ -15,6 +15,9 @@ from tqdm.auto import tqdm
 
 from pestle import _native, _packed
 from pestle.torch._attention import adopt_projection, projection_of, self_attentions
+from pestle.torch._calibration import calibrate
+from pestle.torch._conv import FLOAT_CONVS, Conv
+from pestle.torch._conv_graph import fuse_graphs
 from pestle.torch._embedding import Table, encode
 from pestle.torch._families import merged_layers
 from pestle.torch._fusing import fuse
@@ -73,6 +76,11 @@ def is_float_table(module: nn.Module) -> bool:
     )
 
 
+def is_float_conv(module: nn.Module) -> bool:
+    """Whether `module` only convolves, with padding of zeros and a weight that it stores."""
+    return _is_plain(module, lambda cls: cls in FLOAT_CONVS) and module.padding_mode == "zeros"
+
+
 def _is_large_table(name: str, module: nn.Module) -> bool:
     if not is_float_table(module) or _KEPT_TABLES.search(name.rpartition(".")[2]):
         return False
@@ -111,7 +119,7 @@ def refuse_save_pretrained(*args: Any, **kwargs: Any) -> NoReturn:
 
 
 def _has_quantized_layers(module: nn.Module) -> bool:
-    return any(isinstance(inner, Linear | Table) for inner in module.modules())
+    return any(isinstance(inner, Linear | Table | Conv) for inner in module.modules())
 
 
 def adapt_parents(model: nn.Module) -> None:
@@ -123,6 +131,7 @@ def adapt_parents(model: nn.Module) -> None:
             # torch.compile overlooks the weights' __torch_function__, and would fuse the layer.
             module.activation_relu_or_gelu = 0
     fuse(model)
+    fuse_graphs(model)
 
 
 def _relative_error(layer: nn.Module, weight: Tensor) -> float | None:
@@ -198,6 +207,7 @@ def quantize(
     model: Model,
     format: str = "int8",
     *,
+    calibration: Iterable[Any] | None = None,
     skip: Iterable[str | type] | str = (),
     embedding_format: str | None = None,
     group_size: int = 128,
@@ -206,6 +216,8 @@ def quantize(
     """Return a copy of `model` whose layers, transformers, LSTMs, GRUs and large tables use Pestle.
 
     `format` is one of `pestle.Linear`'s, and `group_size` and `zero_points` are for "int4".
+    Convolutions become int8 if there is `calibration`: batches of input, each a tensor, a sequence
+    of arguments or a dict of named ones.
     LSTMs and GRUs take "int8" for any integer format.
     `embedding_format` is one of `pestle.EmbeddingTable`'s; by default it is "int8" for an integer
     `format`, or else the same. `skip` lists modules to leave in float with all that they contain,
@@ -228,6 +240,13 @@ def quantize(
         for name, module in model.named_modules()
         if module not in skipped and (is_float_layer(module) or _is_large_table(name, module))
     }
+
+    convs = {
+        module: name
+        for name, module in model.named_modules()
+        if is_float_conv(module) and module not in skipped
+    }
+    inputs = {} if calibration is None else calibrate(model, convs, calibration)
 
     # Entering these modules' parameters as already copied lends the copy their float weights, which
     # it then replaces. A module that stays float and has such a weight too gets a copy of its own.
@@ -259,5 +278,8 @@ def quantize(
                 convert_recurrent(
                     copies[id(module)], "int8" if format.startswith("int") else format
                 )
+    for conv, (params, means) in inputs.items():
+        with _naming(convs[conv]):
+            Conv.convert(copies[id(conv)], params, means)
     adapt_parents(result)
     return result

@@ -13,9 +13,11 @@ from pestle import _native
 from pestle._atomic import replacing
 from pestle.torch import _embedding, _linear
 from pestle.torch._attention import adopt_projection, projection_of, self_attentions
+from pestle.torch._conv import Conv
 from pestle.torch._convert import (
     Model,
     adapt_parents,
+    is_float_conv,
     is_float_layer,
     is_float_table,
     is_transposed,
@@ -138,6 +140,14 @@ def load(model: Model, path: str | os.PathLike[str]) -> Model:
                 layers[prefix + own] = child
                 del expected[f"{prefix}weight_{own}"]
                 expected[f"{prefix}{own}.weight"] = tuple(child.get_parameter("weight").shape)
+    convs = set()
+    for name, layer in layers.items():
+        prefix = f"{name}." if name else ""
+        if is_float_conv(layer) and prefix + "weight_codes" in state:
+            convs.add(layer)
+            expected.pop(prefix + "bias", None)
+            del expected[prefix + "weight"]
+            expected |= {prefix + part: shape for part, shape in Conv.shapes_for(layer).items()}
     unset = [
         name for name, buffer in _buffers(model).items() if buffer.is_meta and name not in expected
     ]
@@ -195,6 +205,8 @@ def load(model: Model, path: str | os.PathLike[str]) -> Model:
         adopt_projection(attention, projection)
     for module, children in recurrents.items():
         adopt_children(module, children)
+    for conv in convs:
+        Conv.adopt_empty(conv)
     for name, error in errors.items():
         vars(layers[name])["error"] = error
     is_empty = any(tensor.is_meta for tensor in (*model.parameters(), *model.buffers()))

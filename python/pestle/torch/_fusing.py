@@ -28,12 +28,16 @@ def _is_awake(hook: Callable[..., Any]) -> bool:
     return collector is None or bool(collector.get())
 
 
-class _Watch:
+class Watch:
     """Tells cheaply whether some modules have changed, or must be called one by one."""
 
-    def __init__(self, owner: nn.Module, roots: Iterable[nn.Module]) -> None:
+    def __init__(
+        self, owner: nn.Module, roots: Iterable[nn.Module], own_forward: type | None = None
+    ) -> None:
         self._modules = [module for root in roots for module in root.modules()]
-        self._fields = [vars(module) for module in self._modules if module is not owner]
+        self._fields = [
+            vars(m) for m in self._modules if m is not owner and type(m.forward) is not own_forward
+        ]
         self._hooks = [
             hooks
             for m in self._modules
@@ -91,7 +95,7 @@ class FusedForward:
         self._module: nn.Module = state["module"]
         self._original = type(self._module).forward
         self._family = family_of(self._module)
-        self._watch: _Watch | None = None
+        self._watch: Watch | None = None
         self._run: Callable[..., Any] | None = None
         self.difference: float | None = None
         self.obstacle: str | None = None
@@ -122,7 +126,7 @@ class FusedForward:
             return None
         if watch is None or watch.has_changed():
             self._run = self.difference = self.obstacle = None
-            self._watch = watch = _Watch(self._module, self._roots(family))
+            self._watch = watch = Watch(self._module, self._roots(family))
         # A stack asks for itself, since its owner's `forward` may be what adds the hooks.
         if self.obstacle or (not (self._run and self.is_stack) and watch.needs_each_call()):
             return None
@@ -148,7 +152,7 @@ class FusedForward:
             if isinstance(root := getattr(self._module, path, None), nn.Module)
         ]
 
-    def _plan(self, family: Family, watch: _Watch) -> Callable[..., Any]:
+    def _plan(self, family: Family, watch: Watch) -> Callable[..., Any]:
         module, original = self._module, self._original
         if isinstance(family, Stack):
             stack = StackPlan(list(getattr(module, family.layers)), family, watch.needs_each_call)

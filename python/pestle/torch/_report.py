@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from torch import nn
 
+from pestle.torch._conv import Conv
+from pestle.torch._conv_graph import GraphForward
 from pestle.torch._embedding import Table
 from pestle.torch._fusing import FusedForward
 from pestle.torch._linear import Linear
@@ -61,6 +63,10 @@ def report(model: nn.Module) -> Report:
             entries.append(
                 Entry(name, _fused_kind(module.forward), nbytes, module.forward.difference)
             )
+        elif isinstance(module, Conv):
+            entries.append(Entry(name, "int8 Conv", nbytes, None))
+        elif isinstance(module.forward, GraphForward):
+            entries.append(Entry(name, module.forward.describe(), nbytes, None))
         elif isinstance(module, QuantizedLSTM | QuantizedGRU):
             entries.append(Entry(name, type(module).__name__, nbytes, None))
         elif tensors:

@@ -5,19 +5,22 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 from torch.fft import fftfreq, fftshift, ifftshift, rfftfreq
 
 import pestle.fft
 from pestle import _native, _torch_bridge  # noqa: F401
+from pestle._native import fft_tensor
+from pestle.fft._transforms import COMPLEX, FROM_SPECTRUM, TO_SPECTRUM
 
 __all__ = ["fftfreq", "fftshift", "ifftshift", "rfftfreq"]
 
 
 def is_native(tensor: Tensor) -> bool:
-    return not torch.compiler.is_compiling() and _native.is_plain_tensor(tensor) and tensor.is_cpu
+    return not is_compiling() and _native.is_plain_tensor(tensor) and tensor.is_cpu
 
 
-def _family(name: str) -> list[Callable[..., Tensor]]:
+def _family(name: str, kind: int, is_inverse: bool) -> list[Callable[..., Tensor]]:
     def run(
         end: str, input: Tensor, size: Any, dim: Any, norm: str | None, out: Tensor | None
     ) -> Tensor:
@@ -33,7 +36,10 @@ def _family(name: str) -> list[Callable[..., Tensor]]:
         *,
         out: Tensor | None = None,
     ) -> Tensor:
-        return run("", input, n, dim, norm, out)
+        y: Tensor | None = None
+        if out is None and not is_compiling():
+            y = fft_tensor(input, kind, is_inverse, (n,), (dim,), norm)
+        return run("", input, n, dim, norm, out) if y is None else y
 
     def along_two(
         input: Tensor,
@@ -63,9 +69,9 @@ def _family(name: str) -> list[Callable[..., Tensor]]:
     return list(family.values())
 
 
-fft, fft2, fftn = _family("fft")
-ifft, ifft2, ifftn = _family("ifft")
-rfft, rfft2, rfftn = _family("rfft")
-irfft, irfft2, irfftn = _family("irfft")
-hfft, hfft2, hfftn = _family("hfft")
-ihfft, ihfft2, ihfftn = _family("ihfft")
+fft, fft2, fftn = _family("fft", COMPLEX, False)
+ifft, ifft2, ifftn = _family("ifft", COMPLEX, True)
+rfft, rfft2, rfftn = _family("rfft", TO_SPECTRUM, False)
+irfft, irfft2, irfftn = _family("irfft", FROM_SPECTRUM, True)
+hfft, hfft2, hfftn = _family("hfft", FROM_SPECTRUM, False)
+ihfft, ihfft2, ihfftn = _family("ihfft", TO_SPECTRUM, True)
