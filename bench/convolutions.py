@@ -152,7 +152,9 @@ def run(options: argparse.Namespace) -> tuple[str, str]:
             times = race(
                 {key: repeating(call) for key, call in calls.items()}, options.rounds, threads
             )
-            label = f"{layer.inputs}→{layer.outputs} at {'x'.join(map(str, layer.sizes))}, window {layer.window}, stride {layer.stride}"
+            label = f"{layer.inputs}→{layer.outputs} at {'x'.join(map(str, layer.sizes))}"
+            label += f", window {layer.window}, stride {layer.stride}"
+            label += f", dilation {layer.dilation}" * (layer.dilation > 1)
             label += (
                 f", {layer.groups} groups" * (layer.groups > 1)
                 + ", transposed" * layer.is_transposed

@@ -1,4 +1,4 @@
-"""Convolutions, pooling and sparse layers for NumPy arrays and plain tensors, with channels last."""
+"""Convolutions, pooling and sparse layers for arrays and plain tensors, with channels last."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ def output_rows(weight: NDArray[Any], groups: int, transposed: bool) -> NDArray[
     """Return PyTorch's layout of a weight as [outputs, *window, inputs of a group]."""
     if not 3 <= weight.ndim <= 5 or groups < 1 or len(weight) % groups != 0:
         raise ValueError(
-            f"weight has shape {weight.shape}; expected 3 to 5 axes, the first a multiple of {groups}"
+            f"weight has shape {weight.shape}; expected 3 to 5 axes and {groups} equal groups"
         )
     if transposed:
         grouped = weight.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2)

@@ -112,7 +112,7 @@ def fake_quantize(
     axis: int | None = None,
     group_size: int | None = None,
 ) -> Array:
-    """Return `x` after `quantize` and `dequantize`. A tensor's gradient passes unless it was clamped."""
+    """Return `x` after `quantize` and `dequantize`. Gradients pass where it is not clamped."""
     x = plain(x, "x")
     blocks, scale, zero_point = _arguments(x, scale, zero_point, axis, group_size)
     codes = _native.quantize(x, blocks, scale, zero_point, dtype_number(dtype))

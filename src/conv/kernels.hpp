@@ -111,19 +111,20 @@ struct WinogradStrip {
 /// The rows of x that a sparse product takes at once, as the lanes of its vectors.
 inline constexpr Index kSparseRows = 64;
 
-/// A unit is a float, or four codes. `panel` has kSparseRows of them for each position along K, and
-/// `sums` gets kSparseRows for each output.
+/// A unit is a float, or four codes. `panel` has those of the rows for each position along K, and
+/// `sums` has theirs for each output.
 struct SparseJob {
     Index rows;
     Index outputs;
     const std::uint32_t* starts;  ///< Of each output's entries, and the end.
     const std::uint32_t* positions;
     const std::uint32_t* units;
-    const std::int32_t*
-        weight_sums;          ///< For each output, the sum of its codes and of the negative ones.
+    /// For each output, the sum of its codes and of the negative ones. Null to go on from `sums`.
+    const std::int32_t* weight_sums;
     std::int32_t zero_point;  ///< Of the panel's uint8 codes.
     const std::byte* panel;
     std::byte* sums;
+    Index stride;  ///< Of both. It has room for a power of two of rows.
 };
 
 struct ConvKernels {

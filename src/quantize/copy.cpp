@@ -67,10 +67,14 @@ void gather(const ConstMatrix& source, const Matrix& target) {
 /// Copies a square between two layouts of one type.
 void rearrange(const QuantizeKernels& kernels, const ConstMatrix& source, const Matrix& target) {
     const Index size = size_of(source.dtype);
-    if (size <= 4 && source.row_stride == 1 && target.col_stride == 1) {
+    // Such as the three colours of an image, which would leave a transpose's vectors mostly empty.
+    constexpr Index kFew = 4;
+    const bool transposes = size <= 4 && lesser(source.rows, source.cols) > kFew;
+    if (transposes && source.row_stride == 1 && target.col_stride == 1) {
         kernels.transpose[size / 2](source.at(0, 0), source.col_stride * size, target.at(0, 0),
                                     target.row_stride * size, source.cols, source.rows);
-    } else if (size <= 4 && source.col_stride == 1 && target.row_stride == 1) {
+    } else if ((transposes && source.col_stride == 1 && target.row_stride == 1) ||
+               source.cols < lesser(source.rows, kFew + 1)) {
         rearrange(kernels, source.transposed(), target.transposed());
     } else {
         const auto copy = size == 1   ? gather<1>

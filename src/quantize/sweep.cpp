@@ -31,7 +31,8 @@ Sweep::Sweep(ConstMatrix& source, Matrix& target, Granularity granularity)
       block_cols_(block_size(granularity.block_cols, source.cols)) {
     // Blocks that form a single row or column keep their numbers when transposed.
     const bool blocks_in_line = block_rows_ == source.rows || block_cols_ == source.cols;
-    if (blocks_in_line && runs_down(source) && runs_down(target)) {
+    const bool is_narrow = source.cols < lesser(source.rows, kCacheLine / 4);
+    if (blocks_in_line && runs_down(source) && (runs_down(target) || is_narrow)) {
         source = source.transposed();
         target = target.transposed();
         std::swap(block_rows_, block_cols_);

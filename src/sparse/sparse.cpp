@@ -2,6 +2,7 @@
 #include "pestle/sparse.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <optional>
 
@@ -13,6 +14,8 @@ namespace {
 
 constexpr Check kCheck("SparseLinear");
 constexpr Index kOutputsAtOnce = 64;
+constexpr Index kCachedDepth = 80;
+constexpr Index kShortestRun = 16;
 
 struct DenseSink final : SumSink {
     explicit DenseSink(const Finisher& own) : finisher(own) {}
@@ -23,33 +26,46 @@ struct DenseSink final : SumSink {
     const Finisher& finisher;
 };
 
-/// Compressed rows of four-byte units.
+/// Compressed rows of four-byte units, in blocks along K. The inputs of a block stay in the
+/// first-level cache, unless so few are used that a row would be too short.
 struct Units {
     explicit Units(const ConstMatrix& weight)
         : depth(ceil_div(weight.cols * size_of(weight.dtype), 4)),
           is_bounded(weight.dtype == DType::int8 && has_bounded_pairs(weight)),
-          starts{0} {
+          sums(static_cast<std::size_t>(2 * weight.rows)) {
         const bool is_coded = weight.dtype == DType::int8;
-        std::vector<std::uint32_t> row(static_cast<std::size_t>(depth));
-        for (Index output = 0; output < weight.rows; ++output) {
-            const Matrix copy(row.data(), is_coded ? DType::int8 : DType::float32, 1, weight.cols);
-            copy_block(kernels().quantize, weight.block(output, 0, 1, weight.cols), copy);
-            for (std::uint32_t position = 0; position < row.size(); ++position) {
-                if ((is_coded ? row[position] : row[position] << 1) == 0) continue;
-                positions.push_back(position);
-                values.push_back(row[position]);
-            }
-            starts.push_back(static_cast<std::uint32_t>(values.size()));
-            sums.resize(sums.size() + 2);
-            for (Index k = 0; is_coded && k < weight.cols; ++k) {
-                const auto code = element<std::int8_t>(row.data(), k);
-                sums.end()[-2] += code;
-                sums.back() += code < 0 ? code : 0;
+        std::vector<std::uint32_t> all(static_cast<std::size_t>(weight.rows * depth));
+        copy_block(
+            kernels().quantize, weight,
+            {all.data(), weight.dtype, weight.rows, weight.cols, depth * (is_coded ? 4 : 1)});
+        const auto is_kept = [is_coded](std::uint32_t unit) {
+            return (is_coded ? unit : unit << 1) != 0;
+        };
+        blocks =
+            std::clamp<Index>(std::ranges::count_if(all, is_kept) / (weight.rows * kShortestRun), 1,
+                              ceil_div(depth, kCachedDepth));
+        for (Index block = 0; block < blocks; ++block) {
+            for (Index output = 0; output < weight.rows; ++output) {
+                starts.push_back(static_cast<std::uint32_t>(values.size()));
+                for (Index position = depth * block / blocks;
+                     position < depth * (block + 1) / blocks; ++position) {
+                    const std::uint32_t unit = all.data()[output * depth + position];
+                    if (!is_kept(unit)) continue;
+                    positions.push_back(static_cast<std::uint32_t>(position));
+                    values.push_back(unit);
+                    for (Index k = 0; is_coded && k < 4; ++k) {
+                        const auto code = element<std::int8_t>(&unit, k);
+                        sums.data()[2 * output] += code;
+                        sums.data()[2 * output + 1] += code < 0 ? code : 0;
+                    }
+                }
             }
         }
+        starts.push_back(static_cast<std::uint32_t>(values.size()));
     }
 
     Index depth;
+    Index blocks;
     bool is_bounded;
     std::vector<std::uint32_t> starts;
     std::vector<std::uint32_t> positions;
@@ -63,7 +79,9 @@ void multiply_sparse(const Units& units, const ConstMatrix& x, std::int32_t zero
     const KernelTable& table = kernels();
     const bool is_coded = is_code(x.dtype);
     const bool is_staged = is_coded && x.cols % 4 != 0;
-    const Index outputs = std::ssize(units.starts) - 1;
+    const Index outputs = std::ssize(units.sums) / 2;
+    const Index stride = 4 * static_cast<Index>(std::bit_ceil(static_cast<std::size_t>(
+                                 std::clamp<Index>(x.rows, kGroupColumns, kSparseRows))));
     const Index blocks = ceil_div(x.rows, kSparseRows);
     const Index ranges = ceil_div(outputs, kOutputsAtOnce);
     const Team team(executor,
@@ -79,7 +97,8 @@ void multiply_sparse(const Units& units, const ConstMatrix& x, std::int32_t zero
     team.run(blocks * ranges, [&](Claims& claims) {
         std::byte* own = memory.as(claims.worker() * parts.size());
         // Lanes and columns that are not in use must not hold slow subnormals.
-        if (x.rows % kSparseRows != 0) std::memset(own, 0, static_cast<std::size_t>(staged));
+        if (x.rows % kSparseRows != 0)
+            std::memset(own, 0, static_cast<std::size_t>(units.depth * stride));
         std::memset(own + rows_of_sums, 0, 4 * kOutputsAtOnce * kSparseRows);
         for (Index task = claims.next(), held = -1; task >= 0; task = claims.next()) {
             const Index row = task / ranges * kSparseRows;
@@ -88,17 +107,20 @@ void multiply_sparse(const Units& units, const ConstMatrix& x, std::int32_t zero
                 if (is_staged)
                     table.conv.copy_runs(
                         {x.at(row, 0), x.cols, own + staged, 4 * units.depth, rows, x.cols});
-                transpose(is_staged ? own + staged : x.at(row, 0), 4 * units.depth, own,
-                          4 * kSparseRows, rows, units.depth);
+                transpose(is_staged ? own + staged : x.at(row, 0), 4 * units.depth, own, stride,
+                          rows, units.depth);
             }
             const Index first = task % ranges * kOutputsAtOnce;
             const Index count = lesser(kOutputsAtOnce, outputs - first);
-            (is_coded ? table.conv.multiply_sparse_codes[units.is_bounded]
-                      : table.conv.multiply_sparse_floats)(
-                {rows, count, units.starts.data() + first, units.positions.data(),
-                 units.values.data(), units.sums.data() + 2 * first, zero_point, own, own + sums});
-            transpose(own + sums, 4 * kSparseRows, own + rows_of_sums, 4 * kOutputsAtOnce, count,
-                      rows);
+            for (Index block = 0; block < units.blocks; ++block) {
+                (is_coded ? table.conv.multiply_sparse_codes[units.is_bounded ? 1 : 0]
+                          : table.conv.multiply_sparse_floats)(
+                    {rows, count, units.starts.data() + block * outputs + first,
+                     units.positions.data(), units.values.data(),
+                     block == 0 ? units.sums.data() + 2 * first : nullptr, zero_point, own,
+                     own + sums, stride});
+            }
+            transpose(own + sums, stride, own + rows_of_sums, 4 * kOutputsAtOnce, count, rows);
             finisher.write({own + rows_of_sums, DType::int32, rows, count, kOutputsAtOnce}, row,
                            first);
         }

@@ -23,20 +23,26 @@ PESTLE_INLINE void multiply_rows(const SparseJob& job, Index first) {
     const std::byte* panel = job.panel + 4 * first;
     for (Index output = 0; output < job.outputs; ++output) {
         I32 sums[kVectors];
-        const I32 start = Dot::start(splat(job.weight_sums[2 * output]),
-                                     splat(job.weight_sums[2 * output + 1]), job.zero_point);
-        unroll<kVectors>([&](int v) PESTLE_INLINE_LAMBDA { sums[v] = start; });
+        std::byte* target = job.sums + output * job.stride + 4 * first;
+        if (job.weight_sums != nullptr) {
+            const I32 start = Dot::start(splat(job.weight_sums[2 * output]),
+                                         splat(job.weight_sums[2 * output + 1]), job.zero_point);
+            unroll<kVectors>([&](int v) PESTLE_INLINE_LAMBDA { sums[v] = start; });
+        } else {
+            unroll<kVectors>([&](Index v) PESTLE_INLINE_LAMBDA {
+                sums[v] = load_i32(target + v * kVectorBytes);
+            });
+        }
         for (Index entry = job.starts[output], end = job.starts[output + 1]; entry < end; ++entry) {
-            const std::byte* inputs = panel + 4 * kSparseRows * job.positions[entry];
+            const std::byte* inputs = panel + job.stride * job.positions[entry];
             const auto weights = Dot::weights(broadcast<std::int32_t>(job.units + entry));
             unroll<kVectors>([&](Index v) PESTLE_INLINE_LAMBDA {
                 sums[v] =
                     Dot::add(sums[v], Dot::input(load_i32(inputs + v * kVectorBytes)), weights);
             });
         }
-        unroll<kVectors>([&](Index v) PESTLE_INLINE_LAMBDA {
-            store(job.sums + 4 * (output * kSparseRows + first + v * kLanes), sums[v]);
-        });
+        unroll<kVectors>([&](Index v)
+                             PESTLE_INLINE_LAMBDA { store(target + v * kVectorBytes, sums[v]); });
     }
 }
 

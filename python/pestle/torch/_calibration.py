@@ -26,7 +26,7 @@ class _Observer:
         x = (args[0] if args else kwargs["input"]).float()
         if x.numel() == 0 or not x.isfinite().all():
             raise ValueError(
-                f"calibration gave {self.name!r} input that is empty or not finite; expected numbers"
+                f"calibration gave {self.name!r} empty or non-finite input; expected numbers"
             )
         random = torch.Generator().manual_seed(self.calls)
         self.samples.append(
@@ -39,7 +39,7 @@ class _Observer:
         self.calls += 1
 
     def choose_params(self) -> tuple[float, int]:
-        """Return those with the least error. Its fourth power keeps rare large values, which matter."""
+        """Return those with the least error to the fourth power, which keeps rare large values."""
         sample = torch.cat(list(self.samples))
         choices = [
             pestle.choose_params(self.bounds * share, "uint8")

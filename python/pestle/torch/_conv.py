@@ -31,7 +31,7 @@ _TYPES = {
 
 
 class Conv(nn.Module):
-    """A convolution for inference, which `pestle.torch.quantize` makes. It keeps the float one's attributes."""
+    """What `pestle.torch.quantize` makes of a convolution. It keeps the float one's attributes."""
 
     kernel_size: tuple[int, ...]
     stride: tuple[int, ...]
@@ -65,7 +65,7 @@ class Conv(nn.Module):
 
     @classmethod
     def convert(cls, conv: Any, params: tuple[float, int], means: Tensor) -> None:
-        """`means` has the mean of each input channel, with which the bias undoes the weights' mean error."""
+        """With the `means` of the input channels, the bias undoes the weights' mean error."""
         rows = torch.from_numpy(
             output_rows(floats(conv.weight, "weight"), conv.groups, conv.transposed)
         )
@@ -137,7 +137,8 @@ class Conv(nn.Module):
             return self._run(x[None], output_size)[0]
         if x.dim() != axes + 2 or not x.is_floating_point():
             raise ValueError(
-                f"the input is {x.dtype} {tuple(x.shape)}; expected floats with {axes + 1} or {axes + 2} axes"
+                f"the input is {x.dtype} {tuple(x.shape)}; "
+                f"expected floats with {axes + 1} or {axes + 2} axes"
             )
         extra = None
         if output_size is not None:
@@ -158,4 +159,5 @@ class Conv(nn.Module):
         return {name: value for name, value in super().__getstate__().items() if name != "_cache"}
 
     def extra_repr(self) -> str:
-        return f"{tuple(self.weight_codes.shape)}, stride={self.stride}, padding={self.padding}, groups={self.groups}"
+        steps = f"stride={self.stride}, padding={self.padding}, groups={self.groups}"
+        return f"{tuple(self.weight_codes.shape)}, {steps}"

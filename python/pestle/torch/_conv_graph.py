@@ -1,22 +1,26 @@
 """Keeping images in 8 bits from one convolution to the next, in each module that can be traced.
 
-As with transformers, the module keeps its class, children and state, and gets a new `forward`. An image
-becomes codes with the parameters that its readers were calibrated for, so nothing more is stored.
+As with transformers, the module keeps its class, children and state, and gets a new `forward`. An
+image becomes codes with the parameters of its readers, so nothing more is stored.
 """
 
 import contextlib
+import inspect
+import itertools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
 from torch.compiler import is_compiling
+from torch.utils import _pytree
 
 from pestle._native import is_plain_tensor
 from pestle.torch._conv import Conv
-from pestle.torch._conv_steps import ConvStep, Params, PoolStep, UnusualInputError
+from pestle.torch._conv_steps import ConvStep, Params, PoolStep
 from pestle.torch._fusing import Watch
+from pestle.torch._tracing import NeedsInputError, Trace, UnusualInputError, is_layer
 
 F = nn.functional
 _NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
@@ -29,44 +33,12 @@ _ACTIVATIONS: dict[Any, str] = {
     **dict.fromkeys((nn.SiLU, F.silu), "silu"),
     nn.GELU: "gelu",
 }
-
-
-class _Proxy(fx.Proxy):
-    """Records `x += y` as the change in place that it is."""
-
-
-def _record(function: Callable[..., Any], proxy: _Proxy, other: Any) -> Any:
-    return proxy.tracer.create_proxy("call_function", function, (proxy, other), {})
-
-
-for _name in ("iadd", "isub", "imul", "itruediv"):
-    setattr(_Proxy, f"__{_name}__", lambda a, b, own=getattr(operator, _name): _record(own, a, b))
-
-
-class _Tracer(fx.Tracer):
-    def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
-        is_pestles = type(m).__module__.startswith("pestle.")
-        return is_pestles or super().is_leaf_module(m, module_qualified_name)
-
-    def proxy(self, node: fx.Node) -> fx.Proxy:
-        return _Proxy(node, self)
-
-
-class _Root(nn.Module):
-    """Gives the tracer one argument, and a place for its constants."""
-
-    def __init__(self, module: nn.Module) -> None:
-        super().__init__()
-        self.module = module
-
-    def forward(self, x: Tensor) -> Any:
-        return type(self.module).forward(self.module, x)
+_MOST_FORMS = 8
 
 
 class _Fuser:
-    def __init__(self, module: nn.Module) -> None:
-        self.root = _Root(module)
-        self.graph = _Tracer().trace(self.root)
+    def __init__(self, trace: Trace) -> None:
+        self.root, self.graph, self.structure = trace.root, trace.graph, trace.structure
         self.steps: dict[fx.Node, ConvStep] = {}
 
     def module_of(self, node: fx.Node | None) -> Any:
@@ -78,8 +50,6 @@ class _Fuser:
         return type(self.module_of(node)) if node.op == "call_module" else node.target
 
     def fuse(self) -> Callable[[Tensor], Any]:
-        if not isinstance(next(reversed(self.graph.nodes)).args[0], fx.Node):
-            raise TypeError("it returns more than a tensor")
         for node in list(self.graph.nodes):
             if self.kind_of(node) in _IDLE and node.args:
                 node.replace_all_uses_with(node.args[0])
@@ -99,7 +69,8 @@ class _Fuser:
             step.feeds_steps = all(user in self.steps for user in node.users)
         for step in self.steps.values():
             step.prepare()
-        return fx.GraphModule(self.root, self.graph).forward
+        run, structure = fx.GraphModule(self.root, self.graph).forward, self.structure
+        return lambda x: _pytree.tree_unflatten(run(x), structure)
 
     def join(self, first: fx.Node) -> None:
         """Replace a convolution, and what only its result leads to, with a step."""
@@ -194,8 +165,38 @@ class _Fuser:
                 self.steps[user].residual = params
 
 
+class _Forms:
+    """For a module in one state and each way of calling it, a graph or why there is none."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.watch = Watch(module, [module], GraphForward)
+        self.graphs: dict[Any, Callable[[Tensor], Any] | str] = {}
+        # A graph has the values that it read: folded tensors, and the settings of users' modules.
+        tensors = (*module.parameters(), *module.buffers())
+        self._tensors = [tensor for tensor in tensors if not tensor.is_inference()]
+        self._versions = [tensor._version for tensor in self._tensors]
+        owners = [own for own in module.modules() if not is_layer(own)]
+        owners += {id(own.config): own.config for own in owners if hasattr(own, "config")}.values()  # type: ignore[arg-type]
+        self._tables = [
+            getattr(own, "__dict__", own)
+            for own in owners
+            if hasattr(own, "__dict__") or isinstance(own, dict)
+        ]
+        self._settings = self._read_settings()
+
+    def _read_settings(self) -> list[object]:
+        return list(itertools.chain(*map(dict.values, self._tables), [self._tables]))
+
+    def is_current(self) -> bool:
+        return (
+            not self.watch.has_changed()
+            and all(map(operator.is_, self._read_settings(), self._settings))
+            and self._versions == [tensor._version for tensor in self._tensors]
+        )
+
+
 class GraphForward:
-    """The `forward` of a module with int8 convolutions. `obstacle` tells why it was not traced."""
+    """The `forward` of a module with int8 convolutions."""
 
     def __init__(self, module: nn.Module) -> None:
         self.__setstate__({"module": module})
@@ -205,93 +206,76 @@ class GraphForward:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._module: nn.Module = state["module"]
-        self._watch: Watch | None = None
-        self._tensors: list[Tensor] = []
-        self._versions: list[int] = []
-        self._run: Callable[[Tensor], Any] | None = None
-        self.obstacle: str | None = None
+        self._forms: _Forms | None = None
 
     @property
-    def __wrapped__(self) -> Callable[..., Any]:
-        """Gives `inspect.signature` the original's."""
-        bound: Callable[..., Any] = type(self._module).forward.__get__(self._module)
-        return bound
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(type(self._module).forward.__get__(self._module))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        is_usual = len(args) == 1 and not kwargs and not is_compiling() and is_plain_tensor(args[0])
+        values = [*args, *kwargs.values()]
+        images = [value for value in values if not isinstance(value, int | float | str | None)]
         if (
-            is_usual
-            and args[0].dtype == torch.float32
-            and not args[0].requires_grad
-            and (run := self.prepare())
+            not is_compiling()
+            and len(images) == 1
+            and is_plain_tensor(x := images[0])
+            and x.dtype == torch.float32
+            and not x.requires_grad
         ):
-            with contextlib.suppress(UnusualInputError):
-                return run(args[0])
+            form = self._find(
+                tuple(... if value is x else value for value in values), tuple(kwargs), x
+            )
+            version = x.is_inference() or x._version
+            if not isinstance(form, str):
+                with contextlib.suppress(UnusualInputError):
+                    return form(x)
+            if version != (x.is_inference() or x._version):
+                raise ValueError("a model that changes its input in place needs a batch axis")
         return type(self._module).forward(self._module, *args, **kwargs)
 
-    def prepare(self) -> Callable[[Tensor], Any] | None:
-        """Return the fused form if it can run now, after tracing the module if that has changed."""
-        watch = self._watch
-        if (
-            watch is None
-            or watch.has_changed()
-            or self._versions != [tensor._version for tensor in self._tensors]
-        ):
-            self._run = self.obstacle = None
-            self._watch = watch = Watch(self._module, [self._module], GraphForward)
-            folded = (own for own in self._module.modules() if isinstance(own, (Conv, *_NORMS)))
-            tensors = (tensor for own in folded for tensor in (*own.parameters(), *own.buffers()))
-            self._tensors = [tensor for tensor in tensors if not tensor.is_inference()]
-            self._versions = [tensor._version for tensor in self._tensors]
-        if self.obstacle or watch.needs_each_call():
-            return None
-        if self._run is None:
-            try:
-                with torch.no_grad(), _restoring_attributes(self._module):
-                    self._run = _Fuser(self._module).fuse()
-            except Exception as error:  # A model's own code can fail on a proxy in any way.
-                self.obstacle = str(error).partition("\n")[0] or type(error).__name__
-        return self._run
+    def _find(
+        self, values: tuple[Any, ...], names: tuple[str, ...], x: Tensor | None
+    ) -> Callable[[Tensor], Any] | str:
+        """Return the graph for some arguments, in which `...` stands for `x`."""
+        forms = self._forms
+        if forms is None or not forms.is_current():
+            forms = self._forms = _Forms(self._module)
+        if forms.watch.needs_each_call():
+            return "it is training or has hooks"
+        if (values, names) in forms.graphs or len(forms.graphs) >= _MOST_FORMS:
+            return forms.graphs.get((values, names), "its arguments keep changing")
 
-    def describe(self) -> str:
-        if self.prepare():
-            return "8-bit between its convolutions"
-        return (
-            f"float between its parts, not traced: {self.obstacle or 'it is training or has hooks'}"
-        )
-
-
-@contextlib.contextmanager
-def _restoring_attributes(root: nn.Module) -> Iterator[None]:
-    """Undo what a `forward` has set on its module. A graph would not go on setting it."""
-    saved = [(vars(module), dict(vars(module))) for module in root.modules()]
-    try:
-        yield
-    finally:
-        changed = [
-            (now, old)
-            for now, old in saved
-            if any(
-                old.get(name, now) is not value for name, value in now.items() if name != "_cache"
+        def call(twin: nn.Module, image: Any) -> Any:
+            own, count = (
+                [image if value is ... else value for value in values],
+                len(values) - len(names),
             )
-        ]
-        for now, old in changed:
-            now.clear()
-            now.update(old)
-    if changed:
-        raise TypeError("it sets attributes as it runs")
+            return twin.forward(*own[:count], **dict(zip(names, own[count:], strict=True)))
+
+        form: Callable[[Tensor], Any] | str
+        try:
+            with torch.no_grad():
+                form = _Fuser(Trace(self._module, call, x)).fuse()
+        except NeedsInputError:
+            return "its first call will decide its path"
+        except Exception as error:  # A model's own code can fail on a proxy in any way.
+            form = str(error).partition("\n")[0] or type(error).__name__
+        forms.graphs[values, names] = form
+        return form
+
+    def find_obstacle(self) -> str | None:
+        """Return why the first way of calling the module has no graph, if that is so."""
+        values, names = next(iter(self._forms.graphs if self._forms else []), ((...,), ()))
+        form = self._find(values, names, None)
+        return form if isinstance(form, str) else None
 
 
 def fuse_graphs(model: nn.Module) -> None:
-    parents = [
-        module
-        for module in model.modules()
-        if type(module).forward is not nn.Module.forward
-        and any(isinstance(inner, Conv) for inner in module.modules() if inner is not module)
-    ]
-    for module in parents:
-        if "forward" not in vars(module):
+    for module in model.modules():
+        has_forward = type(module).forward is not nn.Module.forward and "forward" not in vars(
+            module
+        )
+        if has_forward and any(
+            isinstance(inner, Conv) for inner in module.modules() if inner is not module
+        ):
             module.forward = GraphForward(module)
-    for module in parents:
-        if isinstance(module.forward, GraphForward):
-            module.forward.prepare()

@@ -15,6 +15,7 @@ from pestle import _native
 from pestle._arrays import dtype_number
 from pestle._conv import window_of
 from pestle.torch._conv import Conv
+from pestle.torch._tracing import UnusualInputError
 
 Params = tuple[float, int]
 
@@ -30,7 +31,7 @@ _UINT8, _FLOAT32 = dtype_number("uint8"), dtype_number("float32")
 
 @dataclasses.dataclass(eq=False)
 class ConvStep:
-    """A convolution with its normalization, residual and activation. Parameters mark what is 8-bit."""
+    """A convolution with its normalization, residual and activation. What has Params is 8-bit."""
 
     conv: Conv
     norm: Any = None
@@ -87,10 +88,6 @@ class ConvStep:
             pixels, self.axes, residual, ending, _FLOAT32 if is_float else _UINT8, channels_first
         )
         return y.movedim(-1, 1) if is_float and not channels_first else y
-
-
-class UnusualInputError(Exception):
-    """The input has no batch axis, so the module has to run layer by layer."""
 
 
 class PoolStep:

@@ -51,6 +51,7 @@ def report(model: nn.Module) -> Report:
     """Return an entry for each module that has weights or is fused."""
     entries = Report()
     seen: set[int] = set()
+    traced: set[nn.Module] = set()
     for name, module in model.named_modules():
         tensors = [*module.parameters(recurse=False), *module.buffers(recurse=False)]
         nbytes = sum(tensor.nbytes for tensor in tensors if id(tensor) not in seen)
@@ -66,7 +67,12 @@ def report(model: nn.Module) -> Report:
         elif isinstance(module, Conv):
             entries.append(Entry(name, "int8 Conv", nbytes, None))
         elif isinstance(module.forward, GraphForward):
-            entries.append(Entry(name, module.forward.describe(), nbytes, None))
+            obstacle = None if module in traced else module.forward.find_obstacle()
+            traced.update([] if obstacle else module.modules())
+            kind = "8-bit between its convolutions"
+            entries.append(
+                Entry(name, f"not traced: {obstacle}" if obstacle else kind, nbytes, None)
+            )
         elif isinstance(module, QuantizedLSTM | QuantizedGRU):
             entries.append(Entry(name, type(module).__name__, nbytes, None))
         elif tensors:

@@ -1,5 +1,8 @@
 import copy
+import gc
 import pickle
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -141,16 +144,50 @@ def remembering(self, x):
         (lambda self, x: self.b(torch.relu(self.a(x) + x.mean((2, 3), keepdim=True) / 9)), True),
         (in_place, True),
         (remembering, False),
-        (lambda self, x: self.a(x) if x.dim() == 4 else self.b(x), False),
+        (lambda self, x: self.a(x) if x.shape[2] > 2 else self.b(x), True),
+        (lambda self, x: y if (y := self.a(x)).dim() == 4 else self.b(x), False),
+        (lambda self, x: self.a(x) + 0 * torch.rand(()), False),
     ],
 )
 def test_any_forward_stays_right(function, is_traced):
     quantized = quantize(model := Custom(function), 4, 2, 8, 8)
-    assert ("not traced" not in pestle.torch.report(quantized)[0].kind) == is_traced
     for height in range(1, 9):
         for width in range(1, 9):
             x = torch.randn(20, 2, height, width).clamp(-2, 2)
             assert error(quantized(x), model(x)) < 0.05
+    assert ("not traced" not in pestle.torch.report(quantized)[0].kind) == is_traced
+
+
+class Configurable(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body, self.gain = Network(), 1
+
+    def forward(self, images, has_mean=False):
+        y = self.body(images) * self.gain
+        return {"y": y, "mean": y.mean() if has_mean else None}
+
+
+def test_follows_arguments_and_settings():
+    quantized, x = quantize(Configurable(), 4, 3, 20, 20), torch.randn(2, 3, 20, 20)
+    y = quantized(images=x)["y"]
+    assert pestle.torch.report(quantized)[0].kind == "8-bit between its convolutions"
+    assert (quantized(x)["mean"], quantized(x, True)["mean"]) == (None, y.mean())
+    quantized.gain = 2
+    assert torch.equal(quantized(images=x)["y"], 2 * y)
+    last = weakref.ref(quantized.body.body[0])
+    del quantized
+    gc.collect()
+    assert last() is None
+
+
+def test_threads_share_a_model_from_its_first_call():
+    layers = [layer for _ in range(10) for layer in (nn.Conv2d(64, 64, 3, padding=1), nn.ReLU())]
+    quantized = quantize(nn.Sequential(*layers), 1, 64, 9, 9)
+    images = [torch.randn(1, 64, 10, 10 * n) for n in range(1, 7)]
+    with ThreadPoolExecutor(len(images)) as pool:
+        results = list(pool.map(quantized, images))
+    assert all(map(torch.equal, results, map(quantized, images)))
 
 
 @pytest.mark.parametrize("batches", [[], [torch.ones(0, 1, 3)], [torch.full((1, 1, 3), torch.nan)]])
