@@ -105,7 +105,7 @@ def _crops(names: list[str], count: int) -> Tensor:
             )
         )
     mean, spread = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
-    return (torch.cat(crops) - mean) / spread
+    return torch.cat(crops).sub(mean).div(spread)
 
 
 def _peers(

@@ -6,6 +6,7 @@ set(sources
   audio/mel.cpp
   audio/synthesis.cpp
   c/conv.cpp
+  c/cuda.cpp
   c/embedding.cpp
   c/fft.cpp
   c/jagged.cpp
@@ -21,6 +22,13 @@ set(sources
   conv/geometry.cpp
   conv/local.cpp
   conv/winograd.cpp
+  cuda/compiler.cpp
+  cuda/driver.cpp
+  cuda/embedding.cpp
+  cuda/jagged.cpp
+  cuda/primitives.cpp
+  cuda/queue.cpp
+  cuda/training.cpp
   embedding/batch.cpp
   embedding/lookup.cpp
   embedding/row_spec.cpp
@@ -66,10 +74,12 @@ set(sources
   rnn/schedule.cpp
   runtime/checks.cpp
   runtime/kernel_table.cpp
+  runtime/libraries.cpp
   runtime/memory.cpp
   runtime/parallel.cpp
   runtime/thread_pool.cpp
   sparse/sparse.cpp
+  training/arguments.cpp
   training/backward.cpp
   training/pruning.cpp
   training/training.cpp
@@ -93,8 +103,11 @@ else()
   list(APPEND sources runtime/cpu_other.cpp)
 endif()
 
+add_subdirectory(cuda)
+
 function(pestle_add_library name)
   add_library(${name} ${ARGN} ${sources})
+  add_dependencies(${name} pestle_cuda_sources)
   add_library(pestle::${name} ALIAS ${name})
   target_include_directories(${name}
     PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" "$<BUILD_INTERFACE:${PESTLE_GENERATED}>"

@@ -761,6 +761,53 @@ PESTLE_EXPORT pestle_status pestle_jagged_regroup(const pestle_matrix* inputs, i
                                                   int64_t output_count,
                                                   const pestle_executor* executor);
 
+/* ---- NVIDIA GPUs, as in cuda.hpp. A missing library or a failed driver is an internal error. ----
+ */
+
+/* NULL means the default stream of device 0. */
+typedef struct pestle_stream {
+    void* handle; /* A cudaStream_t or CUstream. */
+    int device;
+} pestle_stream;
+
+PESTLE_EXPORT pestle_status pestle_cuda_check(const pestle_stream* stream);
+PESTLE_EXPORT pestle_status pestle_cuda_encode_rows(pestle_matrix values, pestle_row_spec spec,
+                                                    pestle_matrix bytes,
+                                                    const pestle_stream* stream);
+PESTLE_EXPORT pestle_status pestle_cuda_decode_rows(pestle_matrix bytes, pestle_row_spec spec,
+                                                    pestle_matrix values,
+                                                    const pestle_stream* stream);
+PESTLE_EXPORT pestle_status pestle_cuda_lookup_bags(const pestle_table_view* tables,
+                                                    int64_t features, pestle_indices ids,
+                                                    pestle_indices offsets, pestle_matrix out,
+                                                    const pestle_lookup_options* options,
+                                                    const pestle_stream* stream);
+PESTLE_EXPORT pestle_status pestle_cuda_lookup_rows(const pestle_table_view* tables,
+                                                    int64_t features, pestle_indices ids,
+                                                    pestle_indices offsets, pestle_matrix out,
+                                                    const pestle_lookup_options* options,
+                                                    const pestle_stream* stream);
+PESTLE_EXPORT pestle_status pestle_cuda_start_pruning(const pestle_training_table* table,
+                                                      const pestle_stream* stream);
+PESTLE_EXPORT pestle_status pestle_cuda_forward(const pestle_training_table* tables, int64_t count,
+                                                pestle_indices feature_tables,
+                                                const pestle_training_batch* batch,
+                                                pestle_matrix out, const pestle_stream* stream);
+PESTLE_EXPORT pestle_status pestle_cuda_backward(
+    const pestle_training_table* tables, int64_t count, pestle_indices feature_tables,
+    const pestle_training_batch* batch, pestle_matrix gradient, pestle_training_options* options,
+    const pestle_matrix* weights_gradient, const pestle_stream* stream);
+PESTLE_EXPORT pestle_status pestle_cuda_cumsum(pestle_indices lengths, pestle_indices sums,
+                                               pestle_prefix prefix, const pestle_stream* stream);
+PESTLE_EXPORT pestle_status pestle_cuda_permute(pestle_matrix values, pestle_indices lengths,
+                                                int64_t batch, pestle_indices order,
+                                                pestle_matrix out, pestle_indices new_lengths,
+                                                const pestle_stream* stream);
+PESTLE_EXPORT pestle_status pestle_cuda_regroup(const pestle_matrix* inputs, int64_t input_count,
+                                                const pestle_columns* blocks, int64_t block_count,
+                                                const pestle_matrix* outputs, int64_t output_count,
+                                                const pestle_stream* stream);
+
 #ifdef __cplusplus
 }
 #endif

@@ -4,6 +4,7 @@
 #include "pestle/array.hpp"
 #include "pestle/audio.hpp"
 #include "pestle/conv.hpp"
+#include "pestle/cuda.hpp"
 #include "pestle/embedding.hpp"
 #include "pestle/fft.hpp"
 #include "pestle/jagged.hpp"

@@ -144,13 +144,13 @@ Shape::Shape(std::initializer_list<std::span<const Index>> parts) {
     }
 }
 
-Array::Array(nb::handle object, const char* name, const char* converter)
-    : object_(nb::borrow(object)), name_(name) {
+Array::Array(nb::handle object, const char* name, const char* converter, Reach reach)
+    : object_(nb::borrow(object)), name_(name), reach_(reach) {
     if (!describe() || is_complex()) replace_with(converter);
 }
 
-Array Array::of_indices(nb::handle object, const char* name) {
-    Array array(object, name, "indices");
+Array Array::of_indices(nb::handle object, const char* name, Reach reach) {
+    Array array(object, name, "indices", reach);
     if (!is_index(array.dtype())) array.replace_with("indices");
     return array;
 }
@@ -167,7 +167,7 @@ Array Array::of_signal(nb::handle object, bool needs_complex) {
     if (std::optional<Array> array = if_signal(object, needs_complex)) return *std::move(array);
     nb::object converted = helper("signal")(object, needs_complex);
     const bool is_tensor = !converted.type().is(numpy->array_type);
-    return {std::move(converted), is_tensor, "x", true};
+    return {std::move(converted), is_tensor, "x", Reach::host, true};
 }
 
 Array Array::make_signal(std::span<const Index> shape, DType dtype, bool is_complex) const {
@@ -177,14 +177,15 @@ Array Array::make_signal(std::span<const Index> shape, DType dtype, bool is_comp
                 : is_complex ? numpy->empty(as_tuple(shape),
                                             numpy->complex_dtypes[dtype == DType::float64 ? 1 : 0])
                              : make_numpy(shape, dtype),
-                is_tensor_, "the result", is_complex);
-    if (is_tensor_) advise_huge_pages(array.geometry_);
+                is_tensor_, "the result", reach_, is_complex);
+    if (is_tensor_ && !is_on_gpu()) advise_huge_pages(array.geometry_);
     return array;
 }
 
-Array::Array(nb::object object, bool is_tensor, const char* name, bool may_be_complex)
-    : object_(std::move(object)), name_(name), is_tensor_(is_tensor) {
-    if (!(is_tensor ? describe_tensor(object_, geometry_) : describe_numpy(object_, geometry_)) ||
+Array::Array(nb::object object, bool is_tensor, const char* name, Reach reach, bool may_be_complex)
+    : object_(std::move(object)), name_(name), is_tensor_(is_tensor), reach_(reach) {
+    if (!(is_tensor ? describe_tensor(object_, geometry_, reach)
+                    : describe_numpy(object_, geometry_)) ||
         (is_complex() && !may_be_complex)) {
         helper("refuse")(object_, name);
     }
@@ -193,21 +194,30 @@ Array::Array(nb::object object, bool is_tensor, const char* name, bool may_be_co
 bool Array::describe() {
     is_tensor_ = !object_.type().is(numpy->array_type);
     if (!is_tensor_) return describe_numpy(object_, geometry_);
-    return is_plain_tensor(object_) && describe_tensor(object_, geometry_);
+    return is_plain_tensor(object_) && describe_tensor(object_, geometry_, reach_);
 }
 
 void Array::replace_with(const char* converter) {
     nb::object converted = helper(converter)(object_, name_);
     const bool is_tensor = !converted.type().is(numpy->array_type);
-    *this = Array(std::move(converted), is_tensor, name_);
+    *this = Array(std::move(converted), is_tensor, name_, reach_);
 }
 
 Array Array::make_plain(std::span<const Index> shape, DType dtype) {
-    return {make_numpy(shape, dtype), false, "the result"};
+    return {make_numpy(shape, dtype), false, "the result", Reach::host};
 }
 
 Array Array::make(std::span<const Index> shape, DType dtype) const {
     return make_signal(shape, dtype, false);
+}
+
+void Array::expect_device(int device) const {
+    const auto text = [](int own) {
+        return own < 0 ? nb::str("the CPU") : nb::str("cuda:{}").format(own);
+    };
+    if (geometry_.device != device)
+        raise_value_error("{} is on {}; expected it on {}, with the rest", name_,
+                          text(geometry_.device), text(device));
 }
 
 Executor* Array::executor() const {
@@ -219,7 +229,9 @@ Matrix Array::matrix(int column_axes) {
     for (;; replace_with("dense")) {
         const std::optional<Axis> rows = merge(geometry_, 0, split);
         const std::optional<Axis> columns = merge(geometry_, split, axes());
-        if (!rows || !columns) continue;
+        if (!rows || !columns ||
+            (is_on_gpu() && columns->stride != 1 && rows->size * columns->size > 0))
+            continue;
         return {geometry_.data,
                 dtype(),
                 rows->size,

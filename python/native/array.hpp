@@ -38,6 +38,7 @@ struct Geometry {
     void* data;
     DType dtype;
     bool is_complex;  ///< `dtype` is then that of each part.
+    int device = -1;  ///< The number of a GPU, or -1 for the host.
     int axes;
     std::array<Index, kMaxAxes> shape;
     std::array<Index, kMaxAxes> strides;
@@ -55,18 +56,22 @@ private:
     std::size_t axes_ = 0;
 };
 
+/// Where an operation can take its arrays from.
+enum class Reach : std::uint8_t { host, any };
+
 class Array {
 public:
     /// Views `object`, or a copy if it is not a plain array or tensor. `name` is for messages.
-    Array(nb::handle object, const char* name) : Array(object, name, "plain") {}
+    Array(nb::handle object, const char* name, Reach reach = Reach::host)
+        : Array(object, name, "plain", reach) {}
 
     /// Views a tensor that the caller knows to be plain.
-    static Array of_tensor(nb::handle tensor, const char* name) {
-        return {nb::borrow(tensor), true, name};
+    static Array of_tensor(nb::handle tensor, const char* name, Reach reach = Reach::host) {
+        return {nb::borrow(tensor), true, name, reach};
     }
 
     /// Views consecutive int32 or int64 values, or a copy if `object` has other integers.
-    static Array of_indices(nb::handle object, const char* name);
+    static Array of_indices(nb::handle object, const char* name, Reach reach = Reach::host);
 
     /// Views real or complex numbers in float32 or float64, or a copy in the nearest of those.
     static Array of_signal(nb::handle object, bool needs_complex);
@@ -87,6 +92,10 @@ public:
 
     [[nodiscard]] const nb::object& object() const { return object_; }
     [[nodiscard]] bool is_tensor() const { return is_tensor_; }
+    [[nodiscard]] int device() const { return geometry_.device; }
+    [[nodiscard]] bool is_on_gpu() const { return device() >= 0; }
+    /// Raises unless this is on `device`.
+    void expect_device(int device) const;
     [[nodiscard]] DType dtype() const { return geometry_.dtype; }
     [[nodiscard]] bool is_complex() const { return geometry_.is_complex; }
     [[nodiscard]] int axes() const { return geometry_.axes; }
@@ -116,7 +125,7 @@ public:
     /// The first `row_axes` axes, which have to exist, as rows.
     Matrix rows(int row_axes = 1);
 
-    /// The same with consecutive columns.
+    /// The same with consecutive columns, as every matrix on a GPU has.
     Matrix dense_rows();
 
     /// All the elements as one dense, aligned row. Makes this a copy if need be.
@@ -138,10 +147,11 @@ public:
     }
 
 private:
-    Array(nb::object object, bool is_tensor, const char* name, bool may_be_complex = false);
+    Array(nb::object object, bool is_tensor, const char* name, Reach reach,
+          bool may_be_complex = false);
     explicit Array(nb::handle object) : object_(nb::borrow(object)), name_("x") {}
 
-    Array(nb::handle object, const char* name, const char* converter);
+    Array(nb::handle object, const char* name, const char* converter, Reach reach);
 
     bool describe();
     void replace_with(const char* converter);
@@ -150,14 +160,15 @@ private:
     nb::object object_;
     const char* name_;
     bool is_tensor_ = false;
+    Reach reach_ = Reach::host;
     Geometry geometry_;
 };
 
 /// An argument that may be None.
 class OptionalArray : public std::optional<Array> {
 public:
-    OptionalArray(nb::handle object, const char* name) {
-        if (!object.is_none()) emplace(object, name);
+    OptionalArray(nb::handle object, const char* name, Reach reach = Reach::host) {
+        if (!object.is_none()) emplace(object, name, reach);
     }
 
     ConstMatrix matrix() { return has_value() ? ConstMatrix(value().matrix()) : ConstMatrix(); }
@@ -202,6 +213,7 @@ inline Index last_offset(ConstIndices offsets) {
 }
 
 void bind_conv(nb::module_& module);
+void bind_cuda(nb::module_& module);
 void bind_embedding(nb::module_& module);
 void bind_fft(nb::module_& module);
 void bind_jagged(nb::module_& module);

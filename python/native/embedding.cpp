@@ -11,7 +11,7 @@
 #include <cstring>
 #include <deque>
 
-#include "array.hpp"
+#include "cuda.hpp"
 #include "torch_bridge.hpp"
 
 namespace pestle::python {
@@ -33,27 +33,30 @@ nb::object map_rows(Array& source, const ConstMatrix& input, Index columns, DTyp
                     const Operation& operation) {
     Array result = source.make(source.with_columns(columns), dtype);
     const Matrix output = result.matrix();
-    compute(size_of(input), [&] { operation(input, output, source.executor()); });
+    compute(source.is_on_gpu() ? 0 : size_of(input),
+            [&] { operation(input, output, source.executor()); });
     return result.object();
 }
 
 nb::object encode(nb::handle values, const Spec& given, Index alignment) {
-    Array source(values, "table");
+    Array source(values, "table", Reach::any);
     const RowSpec spec = parse(given);
     const Index columns = (row_bytes(spec) + alignment - 1) / alignment * alignment;
     return map_rows(source, source.matrix(), columns, DType::uint8,
                     [&](auto input, auto output, Executor* executor) {
-                        encode_rows(input, spec, output, executor);
+                        source.is_on_gpu() ? cuda::encode_rows(input, spec, output, Gpu(source))
+                                           : encode_rows(input, spec, output, executor);
                     });
 }
 
 nb::object decode(nb::handle bytes, const Spec& given, int dtype) {
-    Array source(bytes, "data");
+    Array source(bytes, "data", Reach::any);
     const RowSpec spec = parse(given);
     row_bytes(spec);
     return map_rows(source, source.dense_rows(), spec.width, static_cast<DType>(dtype),
                     [&](auto input, auto output, Executor* executor) {
-                        decode_rows(input, spec, output, executor);
+                        source.is_on_gpu() ? cuda::decode_rows(input, spec, output, Gpu(source))
+                                           : decode_rows(input, spec, output, executor);
                     });
 }
 
@@ -80,8 +83,8 @@ Bytes as_bytes(const EmbeddingTable& table) {
             owner};
 }
 
-Array two_axes(nb::handle object, const char* name) {
-    Array array(object, name);
+Array two_axes(nb::handle object, const char* name, Reach reach = Reach::host) {
+    Array array(object, name, reach);
     if (array.axes() != 2)
         raise_value_error("{} has shape {}; expected [rows, columns]", name,
                           as_tuple(array.shape()));
@@ -122,25 +125,37 @@ struct Request {
 
 /// The offsets of a request's bags, in `made` if they are not just the given ones.
 ConstIndices offsets_of(Request& request, Index ids, std::vector<Index>& made) {
+    const auto made_on_gpu = [&](nb::handle starts) {
+        return request.offsets
+            .emplace(helper("complete_offsets")(request.ids.object(), starts), "offsets",
+                     Reach::any)
+            .indices();
+    };
     if (request.offsets) {
         if (request.ids.axes() != 1)
             raise_value_error("indices has shape {}; expected one axis with offsets",
                               as_tuple(request.ids.shape()));
         const ConstIndices given = request.offsets->flat_indices();
         if (request.has_last_offset || !is_index(given.dtype)) return given;
+        if (request.ids.is_on_gpu()) return made_on_gpu(request.offsets->object());
         made.assign(static_cast<std::size_t>(given.size + 1), ids);
         for (Index i = 0; i < given.size; ++i) made.data()[i] = given[i];
         return made;
     }
     if (request.ids.axes() < 2)
         raise_value_error("offsets is None; expected it unless indices is [bags, length]");
+    if (request.ids.is_on_gpu()) return made_on_gpu(nb::none());
     const ConstMatrix bags = request.ids.matrix();
     made.resize(static_cast<std::size_t>(bags.rows + 1));
     for (Index i = 0; i <= bags.rows; ++i) made.data()[i] = i * bags.cols;
     return made;
 }
 
-Array look_up(Features features, Request& request) {
+Array look_up(Features features, int device, Request& request) {
+    request.ids.expect_device(device);
+    for (const auto* array : {&request.offsets, &request.weights}) {
+        if (*array) (*array)->expect_device(device);
+    }
     const ConstIndices ids = request.ids.indices();
     std::vector<Index> made;
     const bool needs_offsets = request.pooling || request.offsets;
@@ -164,6 +179,11 @@ Array look_up(Features features, Request& request) {
                             : Shape{request.ids.shape(), {&features.tables->spec.width, 1}};
     Array result = request.ids.make(shape, request.dtype);
     const Matrix out = result.matrix();
+    if (result.is_on_gpu()) {
+        (request.pooling ? cuda::lookup_bags : cuda::lookup_rows)(features, ids, offsets, out,
+                                                                  options, Gpu(result));
+        return result;
+    }
     // A row that comes from memory takes about as long as this many operations.
     constexpr double kOperationsPerId = 50;
     compute(kOperationsPerId * static_cast<double>(ids.size) + size_of(out), [&] {
@@ -172,7 +192,7 @@ Array look_up(Features features, Request& request) {
     return result;
 }
 
-/// The table of each feature, on NumPy arrays that it keeps alive.
+/// The table of each feature, on arrays that it keeps alive.
 class Tables {
 public:
     /// The bytes, spec, remapping, padding id and name.
@@ -182,7 +202,9 @@ public:
     explicit Tables(const std::vector<Entry>& entries) {
         if (entries.empty()) raise_value_error("there are no tables; expected at least one");
         for (const auto& [bytes, spec, remap, padding_id, name] : entries) {
-            Array rows = two_axes(bytes, "data");
+            Array rows = two_axes(bytes, "data", Reach::any);
+            if (views_.empty()) device_ = rows.device();
+            rows.expect_device(device_);
             TableView view{rows.dense_rows(),
                            parse(spec),
                            {},
@@ -190,7 +212,8 @@ public:
                            name ? names_.emplace_back(*name).c_str() : nullptr};
             kept_.push_back(rows.object());
             if (remap) {
-                Array map = Array::of_indices(*remap, "remap");
+                Array map = Array::of_indices(*remap, "remap", Reach::any);
+                map.expect_device(device_);
                 view.remap = map.flat_indices();
                 kept_.push_back(map.object());
             }
@@ -205,19 +228,21 @@ public:
     [[nodiscard]] nb::object lookup(nb::handle ids, nb::handle offsets,
                                     std::optional<std::string_view> pooling, nb::handle weights,
                                     bool positional, bool allow_pruned, int dtype) const {
-        Request request{Array::of_indices(ids, "indices"),
+        Request request{Array::of_indices(ids, "indices", Reach::any),
                         {},
                         {},
                         pooling,
                         static_cast<DType>(dtype),
                         {.positional = positional, .allow_pruned = allow_pruned}};
-        if (!offsets.is_none()) request.offsets = Array::of_indices(offsets, "offsets");
-        if (weights.is_none()) return look_up(views_, request).object();
-        request.weights.emplace(weights, "weights");
-        return without_backward(look_up(views_, request), {weights});
+        if (!offsets.is_none()) request.offsets = Array::of_indices(offsets, "offsets", Reach::any);
+        if (weights.is_none()) return look_up(views_, device_, request).object();
+        request.weights.emplace(weights, "weights", Reach::any);
+        return without_backward(look_up(views_, device_, request), {weights});
     }
 
     void update(nb::handle ids, nb::handle values) const {
+        if (device_ >= 0)
+            raise_value_error("the table is on a GPU; expected one on the CPU to update");
         Array id_array = Array::of_indices(ids, "indices");
         Array rows(values, "values");
         const ConstIndices indices = id_array.indices();
@@ -230,6 +255,7 @@ private:
     std::vector<TableView> views_;
     std::vector<nb::object> kept_;
     std::deque<std::string> names_;
+    int device_ = -1;
 };
 
 /// The whole call of a PyTorch layer. Returns None if it has to go through PyTorch's dispatcher.
@@ -243,18 +269,19 @@ nb::object lookup_tensors(nb::handle ids, nb::handle offsets, nb::handle weights
     if (!dispatched && !(is_plain_tensor(ids) && has_plain_type(bytes) &&
                          is_absent_or_plain(offsets) && is_absent_or_plain(weights)))
         return nb::none();
-    Request request{Array::of_tensor(ids, "the input"),
+    Request request{Array::of_tensor(ids, "the input", Reach::any),
                     {},
                     {},
                     pooling,
                     static_cast<DType>(dtype),
                     {},
                     has_last_offset};
-    if (!offsets.is_none()) request.offsets = Array::of_tensor(offsets, "offsets");
-    if (!weights.is_none()) request.weights = Array::of_tensor(weights, "per_sample_weights");
-    Array rows = Array::of_tensor(bytes, "the table");
+    if (!offsets.is_none()) request.offsets = Array::of_tensor(offsets, "offsets", Reach::any);
+    if (!weights.is_none())
+        request.weights = Array::of_tensor(weights, "per_sample_weights", Reach::any);
+    Array rows = Array::of_tensor(bytes, "the table", Reach::any);
     const Array result =
-        look_up(TableView{rows.dense_rows(), parse(spec), {}, padding_id}, request);
+        look_up(TableView{rows.dense_rows(), parse(spec), {}, padding_id}, rows.device(), request);
     return dispatched || weights.is_none() ? result.object() : without_backward(result, {weights});
 }
 

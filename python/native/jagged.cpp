@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "array.hpp"
+#include "cuda.hpp"
 
 namespace pestle::python {
 namespace {
@@ -179,7 +179,8 @@ nb::list regroup(const nb::sequence& arrays, const std::vector<Index>& given_wid
     std::vector<ConstMatrix> inputs;
     held.reserve(given_widths.size() + widths.size());
     for (const nb::handle object : arrays) {
-        expect_axes("an array", held.emplace_back(object, "an array"), 2);
+        expect_axes("an array", held.emplace_back(object, "an array", Reach::any), 2);
+        held.back().expect_device(held[0].device());
         inputs.emplace_back(held.back().rows());
     }
     if (inputs.empty() || !std::ranges::equal(inputs, given_widths, {}, &ConstMatrix::cols)) {
@@ -200,6 +201,11 @@ nb::list regroup(const nb::sequence& arrays, const std::vector<Index>& given_wid
             held.emplace_back(held[0].make(held[0].with_columns(width), inputs[0].dtype)).rows());
         results.append(held.back().object());
         size += size_of(outputs.back());
+    }
+    if (held[0].is_on_gpu()) {
+        cuda::regroup(inputs.data(), std::ssize(inputs), columns, count, outputs.data(),
+                      std::ssize(outputs), Gpu(held[0]));
+        return results;
     }
     compute(size, [&] {
         jagged::regroup(inputs.data(), std::ssize(inputs), columns, count, outputs.data(),

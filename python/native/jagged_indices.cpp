@@ -1,7 +1,7 @@
 // The jagged operators on offsets, lengths and ids.
 #include <algorithm>
 
-#include "array.hpp"
+#include "cuda.hpp"
 
 namespace pestle::python {
 namespace {
@@ -19,12 +19,32 @@ struct Flat {
     Indices view;
 };
 
-nb::object cumsum(nb::handle lengths, int prefix) {
-    Flat in(Array::of_indices(lengths, "lengths"));
-    const Flat sums = in.make(in.view.size + (prefix == 0 ? 1 : 0));
-    compute(in.size(),
-            [&] { jagged::cumsum(in.view, sums.view, static_cast<jagged::Prefix>(prefix)); });
+nb::object cumsum(nb::handle lengths, int number) {
+    Flat in(Array::of_indices(lengths, "lengths", Reach::any));
+    const auto prefix = static_cast<jagged::Prefix>(number);
+    const Flat sums = in.make(in.view.size + (prefix == jagged::Prefix::complete ? 1 : 0));
+    if (in.array.is_on_gpu()) {
+        cuda::cumsum(in.view, sums.view, prefix, Gpu(in.array));
+    } else {
+        compute(in.size(), [&] { jagged::cumsum(in.view, sums.view, prefix); });
+    }
     return sums.array.object();
+}
+
+/// Returns the `rows` new values and the new lengths.
+nb::tuple permute_on_gpu(nb::handle values, nb::handle lengths, nb::handle order, Index rows) {
+    Array old(values, "values", Reach::any);
+    Flat bags(Array::of_indices(lengths, "lengths", Reach::any));
+    Array picks = Array::of_indices(order, "order", Reach::any);
+    old.expect_device(bags.array.device());
+    picks.expect_device(bags.array.device());
+    const ConstIndices numbers = picks.flat_indices();
+    const ConstMatrix source = old.rows();
+    const Flat new_lengths(bags.array.make(bags.array.with_rows(numbers.size), bags.view.dtype));
+    Array result = old.make(old.with_rows(rows), old.dtype());
+    cuda::permute(source, bags.view, bags.array.rows().cols, numbers, result.rows(),
+                  new_lengths.view, Gpu(old));
+    return nb::make_tuple(result.object(), new_lengths.array.object());
 }
 
 nb::object ranges(nb::handle offsets, nb::handle starts) {
@@ -148,6 +168,7 @@ nb::tuple bucketize(nb::handle ids, nb::handle lengths, nb::handle weights, Inde
 void bind_jagged_indices(nb::module_& module) {
     const auto any = nb::arg().none();
     module.def("cumsum", cumsum);
+    module.def("permute_on_gpu", permute_on_gpu);
     module.def("ranges", ranges, any, any);
     module.def("invert_permutation", invert_permutation);
     module.def("unique", unique, any, any);

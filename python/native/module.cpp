@@ -31,6 +31,7 @@ NB_MODULE(_native, module) {
     module.attr("dtypes") = dtypes;
 
     python::bind_conv(module);
+    python::bind_cuda(module);
     python::bind_embedding(module);
     python::bind_fft(module);
     python::bind_jagged(module);

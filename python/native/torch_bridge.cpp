@@ -18,6 +18,7 @@ struct ExchangeApi {
     const void* previous;
     void (*unused[3])();
     int (*view)(void* tensor, nb::dlpack::dltensor* out);
+    int (*current_stream)(std::int32_t device_type, std::int32_t device, void** stream);
 };
 
 /// The references are never dropped, because the interpreter may be gone before static destructors.
@@ -30,6 +31,7 @@ struct Torch {
     std::array<nb::handle, 2> complex_dtypes;
     std::vector<nb::handle> interceptions;
     const ExchangeApi* exchange = nullptr;
+    std::int32_t gpu_type = nb::device::cuda::value;
     std::int32_t (*parallel_for)(std::int64_t, std::int64_t, std::int64_t, Range, void*) = nullptr;
     std::int32_t (*get_num_threads)(std::uint32_t*) = nullptr;
 } torch;
@@ -129,7 +131,7 @@ bool needs_gradient(nb::handle tensor) {
     return is_true(nb::getattr(tensor, torch.requires_grad)) && is_true(torch.is_grad_enabled());
 }
 
-bool describe_tensor(nb::handle tensor, Geometry& geometry) {
+bool describe_tensor(nb::handle tensor, Geometry& geometry, Reach reach) {
     nb::dlpack::dltensor view;
     if (torch.exchange->view(tensor.ptr(), &view) != 0) {
         PyErr_Clear();
@@ -141,8 +143,11 @@ bool describe_tensor(nb::handle tensor, Geometry& geometry) {
         view.dtype = {std::uint8_t(nb::dlpack::dtype_code::Float),
                       std::uint8_t(view.dtype.bits / 2), 1};
     const std::optional<DType> dtype = dtype_from(view.dtype);
-    if (!dtype || view.device.device_type != nb::device::cpu::value || view.ndim > kMaxAxes)
+    const bool is_on_gpu = reach == Reach::any && view.device.device_type == torch.gpu_type;
+    if (!dtype || (view.device.device_type != nb::device::cpu::value && !is_on_gpu) ||
+        view.ndim > kMaxAxes)
         return false;
+    geometry.device = is_on_gpu ? std::max(view.device.device_id, 0) : -1;
     geometry.data =
         view.data != nullptr ? static_cast<std::byte*>(view.data) + view.byte_offset : nullptr;
     geometry.dtype = *dtype;
@@ -150,6 +155,13 @@ bool describe_tensor(nb::handle tensor, Geometry& geometry) {
     std::copy_n(view.shape, view.ndim, geometry.shape.begin());
     std::copy_n(view.strides, view.ndim, geometry.strides.begin());
     return true;
+}
+
+void* current_stream(int device) {
+    void* stream = nullptr;
+    if (torch.exchange->current_stream(torch.gpu_type, device, &stream) != 0)
+        nb::raise_python_error();
+    return stream;
 }
 
 nb::object make_tensor(nb::handle like, std::span<const Index> shape, std::optional<DType> dtype,
@@ -199,6 +211,10 @@ void bind_torch(nb::module_& module) {
     has_thread_limit = limit != nullptr && *limit != '\0';
     module.def("connect_torch", connect);
     module.def("is_plain_tensor", is_plain_tensor, nb::arg().none());
+    // For tests on a driver whose device memory is the host's.
+    module.def("take_cpu_for_gpu", [](bool is_on) {
+        torch.gpu_type = is_on ? nb::device::cpu::value : nb::device::cuda::value;
+    });
     module.def("note_fork", [] { is_forked_child = true; });
 }
 

@@ -18,7 +18,10 @@ bool is_conjugated(nb::handle tensor);
 bool needs_gradient(nb::handle tensor);
 
 /// Returns false for a device or type that the kernels do not take.
-bool describe_tensor(nb::handle tensor, Geometry& geometry);
+bool describe_tensor(nb::handle tensor, Geometry& geometry, Reach reach);
+
+/// PyTorch's current stream on a GPU.
+void* current_stream(int device);
 
 /// Without `dtype`, it has that of `like`.
 nb::object make_tensor(nb::handle like, std::span<const Index> shape, std::optional<DType> dtype,

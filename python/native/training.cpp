@@ -5,7 +5,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "array.hpp"
+#include "cuda.hpp"
 
 namespace pestle::python {
 namespace {
@@ -19,23 +19,28 @@ using Entry = std::tuple<nb::handle, Tensor, Tensor, Tensor, Tensor, std::option
 using Input = std::tuple<nb::handle, nb::handle, std::string_view, Tensor, Tensor>;
 
 /// Never a copy, which an update would be lost in.
-Matrix in_place(Tensor tensor, const char* name) {
+Matrix in_place(Tensor tensor, const char* name, int device) {
     if (!tensor) return {};
-    Array array = Array::of_tensor(*tensor, name);
+    Array array = Array::of_tensor(*tensor, name, Reach::any);
+    array.expect_device(device);
     if (array.axes() != 1 && array.axes() != 2)
         raise_value_error("{} has shape {}; expected a row for each of the table's", name,
                           as_tuple(array.shape()));
-    return array.rows();
+    const void* const data = array.tensor().data;
+    const Matrix rows = array.rows();
+    if (rows.data != data)
+        raise_value_error("{} is transposed or strided; expected consecutive columns", name);
+    return rows;
 }
 
-TrainingTable as_table(const Entry& entry) {
+TrainingTable as_table(const Entry& entry, int device) {
     const auto& [weights, first, second, addresses, utilities, name] = entry;
-    TrainingTable table{in_place(weights, "a table"),
-                        {in_place(first, "a state"), in_place(second, "a state")}};
+    TrainingTable table{in_place(weights, "a table", device),
+                        {in_place(first, "a state", device), in_place(second, "a state", device)}};
     table.name = name ? name->c_str() : nullptr;
     if (!addresses) return table;
-    const Matrix rows = in_place(addresses, "addresses");
-    const Matrix counts = in_place(utilities, "utilities");
+    const Matrix rows = in_place(addresses, "addresses", device);
+    const Matrix counts = in_place(utilities, "utilities", device);
     if (rows.cols * counts.cols * rows.row_stride * counts.row_stride != 1 ||
         counts.rows != rows.rows || counts.dtype != DType::float32)
         raise_value_error(
@@ -51,12 +56,14 @@ class Call {
 public:
     Call(const std::vector<Entry>& entries, const std::vector<Index>& features, const Input& input)
         : features_(features),
-          ids_(Array::of_indices(std::get<0>(input), "indices")),
-          offsets_(Array::of_indices(std::get<1>(input), "offsets")),
-          weights_(std::get<3>(input).value_or(nb::none()), "per_sample_weights"),
+          ids_(Array::of_indices(std::get<0>(input), "indices", Reach::any)),
+          offsets_(Array::of_indices(std::get<1>(input), "offsets", Reach::any)),
+          weights_(std::get<3>(input).value_or(nb::none()), "per_sample_weights", Reach::any),
           batch_sizes_(std::get<4>(input).value_or(nb::none()), "batch_sizes") {
+        offsets_.expect_device(ids_.device());
+        if (weights_) weights_->expect_device(ids_.device());
         tables_.reserve(entries.size());
-        for (const Entry& entry : entries) tables_.push_back(as_table(entry));
+        for (const Entry& entry : entries) tables_.push_back(as_table(entry, ids_.device()));
         const std::string_view mode = std::get<2>(input);
         batch_ = {ids_.flat_indices(),
                   offsets_.flat_indices(),
@@ -69,8 +76,12 @@ public:
     [[nodiscard]] nb::object forward(std::span<const Index> shape, DType dtype) const {
         Array result = ids_.make(shape, dtype);
         const Matrix out = result.matrix();
-        compute(operations() + size_of(out),
-                [&] { pestle::forward({tables_, features_}, batch_, out, ids_.executor()); });
+        if (ids_.is_on_gpu()) {
+            cuda::forward({tables_, features_}, batch_, out, Gpu(ids_));
+        } else {
+            compute(operations() + size_of(out),
+                    [&] { pestle::forward({tables_, features_}, batch_, out, ids_.executor()); });
+        }
         return result.object();
     }
 
@@ -81,9 +92,14 @@ public:
             result = ids_.make_flat(batch_.ids.size, weights_->dtype());
         const Matrix out = result ? result->matrix() : Matrix();
         const ConstMatrix rows = gradient.matrix();
-        compute(operations() + size_of(rows), [&] {
-            pestle::backward({tables_, features_}, batch_, rows, options, out, ids_.executor());
-        });
+        gradient.expect_device(ids_.device());
+        if (ids_.is_on_gpu()) {
+            cuda::backward({tables_, features_}, batch_, rows, options, out, Gpu(ids_));
+        } else {
+            compute(operations() + size_of(rows), [&] {
+                pestle::backward({tables_, features_}, batch_, rows, options, out, ids_.executor());
+            });
+        }
         return result ? result->object() : nb::none();
     }
 
@@ -117,9 +133,13 @@ void bind_training(nb::module_& module) {
     module.def("state_width", [](std::string_view optimizer, int state, Index width) {
         return state_width(parse_optimizer(optimizer), state, width);
     });
-    module.def("start_pruning", [](const Entry& entry) { start_pruning(as_table(entry)); });
+    module.def("start_pruning", [](const Entry& entry) {
+        const Array weights(std::get<0>(entry), "a table", Reach::any);
+        const TrainingTable table = as_table(entry, weights.device());
+        weights.is_on_gpu() ? cuda::start_pruning(table, Gpu(weights)) : start_pruning(table);
+    });
     module.def("make_like", [](nb::handle like, const std::vector<Index>& shape) {
-        const Array model(like, "like");
+        const Array model(like, "like", Reach::any);
         return model.make(shape, model.dtype()).object();
     });
     module.def("train_forward",
@@ -127,14 +147,14 @@ void bind_training(nb::module_& module) {
                   const Input& input, const std::vector<Index>& shape, int dtype) {
                    return Call(entries, features, input).forward(shape, static_cast<DType>(dtype));
                });
-    module.def("train_backward",
-               [](const std::vector<Entry>& entries, const std::vector<Index>& features,
-                  const Input& input, nb::handle gradient, const Options& given,
-                  bool wants_weights_gradient) {
-                   TrainingOptions options = parse(given);
-                   return Call(entries, features, input)
-                       .backward({gradient, "the gradient"}, options, wants_weights_gradient);
-               });
+    module.def(
+        "train_backward", [](const std::vector<Entry>& entries, const std::vector<Index>& features,
+                             const Input& input, nb::handle gradient, const Options& given,
+                             bool wants_weights_gradient) {
+            TrainingOptions options = parse(given);
+            return Call(entries, features, input)
+                .backward({gradient, "the gradient", Reach::any}, options, wants_weights_gradient);
+        });
 }
 
 }  // namespace pestle::python

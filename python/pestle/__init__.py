@@ -8,7 +8,7 @@ import importlib
 import os
 from types import ModuleType
 
-from pestle import _native, audio, fft, jagged
+from pestle import _native, audio, cuda, fft, jagged
 from pestle._conv import Convolution, SparseLinear, max_pool
 from pestle._embedding import EmbeddingTable, TableGroup
 from pestle._linear import Linear
@@ -45,6 +45,7 @@ __all__ = [
     "compile_op",
     "convert",
     "cpu_name",
+    "cuda",
     "dequantize",
     "dequantize_mx4",
     "dequantize_rowwise",

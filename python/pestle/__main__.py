@@ -32,6 +32,8 @@ def _info() -> None:
     print(f"threads          {pestle.num_threads()}")
     for name, (is_available, detail) in pestle.fft.backends().items():
         print(f"FFT: {name:12}{'' if is_available else 'not available: '}{detail}")
+    for name, (is_available, detail) in pestle.cuda.components().items():
+        print(f"GPU: {name:12}{'' if is_available else 'not available: '}{detail}")
     print(f"PyTorch          {_torch_status()}")
 
 

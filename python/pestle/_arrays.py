@@ -103,6 +103,18 @@ def dense(array: Array, _name: str) -> Array:
     return array.copy()
 
 
+def complete_offsets(ids: Array, starts: Array | None) -> Array:
+    """Return the offsets of bags with some `starts`, or of the rows of `ids`, on their device."""
+    torch = sys.modules["torch"]
+    if starts is not None:
+        return torch.cat([starts, starts.new_full([1], len(ids))])
+    return torch.arange(ids.shape[:-1].numel() + 1, device=ids.device) * ids.shape[-1]
+
+
+def find_cuda() -> None:
+    importlib.import_module("pestle.cuda")._add_folders()
+
+
 def _numpy(value: object, name: str) -> NDArray[Any]:
     if not is_tensor(value):
         return np.asarray(value)

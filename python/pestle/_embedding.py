@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import importlib
 import json
 import operator
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -74,7 +76,7 @@ class EmbeddingTable(_Lookups):
         padding_id: int | None = None,
         name: str | None = None,
     ) -> None:
-        data, spec = _native.make_table(weights, format)
+        data, spec = _encode(weights, format)
         self.__setstate__((data, spec, _own_remap(remap), padding_id, name))
 
     @classmethod
@@ -95,7 +97,11 @@ class EmbeddingTable(_Lookups):
         spec = spec_of_bytes(
             last_axis(data, "data"), bits, width, layout, (exponent_bits, exponent_bias)
         )
-        return cls._of(_native.copy_table(data, spec), spec, _own_remap(remap), padding_id, name)
+        if _native.is_on_gpu(data):
+            rows = _arrays.dense(data, "data")
+        else:
+            rows = _native.copy_table(data, spec)
+        return cls._of(rows, spec, _own_remap(remap), padding_id, name)
 
     @classmethod
     def _of(cls, *state: Any) -> EmbeddingTable:
@@ -108,27 +114,41 @@ class EmbeddingTable(_Lookups):
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         data, spec, remap, padding_id, name = state
-        self._data: NDArray[np.uint8] = data
+        if remap is not None and _arrays.is_tensor(data):
+            remap = sys.modules["torch"].as_tensor(remap, device=data.device)
+        self._data: Array = data
         self._spec = RowSpec(*spec)
-        self._remap: NDArray[Any] | None = remap
+        self._remap: Array | None = remap
         self._padding_id = None if padding_id is None else operator.index(padding_id)
         self._name: str | None = name
         self._native = _native.Tables([self.__getstate__()])
 
+    def to(self, device: Any) -> EmbeddingTable:
+        """Return the table on the CPU or a CUDA device, whose lookups take ids that are there."""
+        data, spec, remap, *rest = self.__getstate__()
+        if str(device) != "cpu":
+            torch = importlib.import_module("torch")
+            rows = (
+                data if _arrays.is_tensor(data) else torch.from_numpy(np.require(data, None, "W"))
+            )
+            return self._of(rows.to(device), spec, remap, *rest)
+        if not _arrays.is_tensor(data):
+            return self
+        return self._of(_native.copy_table(data.cpu(), spec), spec, _own_remap(remap), *rest)
+
     def update(self, indices: Array, values: Array) -> None:
         """Replace the row of each id, or raise and change none. No lookup may run meanwhile."""
-        if not self._data.flags.writeable:
+        if isinstance(self._data, np.ndarray) and not self._data.flags.writeable:
             raise ValueError("the table is in read-only memory; expected a copy to update")
         self._native.update(indices, values)
 
-    def dequantize(self, dtype: DType = "float32") -> NDArray[Any]:
-        """Return all the rows as the table holds them."""
-        rows: NDArray[Any] = _native.decode_rows(self._data, self._spec, dtype_number(dtype))
-        return rows
+    def dequantize(self, dtype: DType = "float32") -> Array:
+        """Return all the rows as the table holds them, as a tensor if it is on a GPU."""
+        return _native.decode_rows(self._data, self._spec, dtype_number(dtype))
 
     def to_rowwise(self) -> NDArray[np.uint8]:
         """Return a copy of the encoded rows, in the table's `layout`."""
-        return self._data[:, : _native.row_bytes(self._spec)].copy()
+        return np.array(self.to("cpu")._data[:, : _native.row_bytes(self._spec)])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file. A failure leaves an older file whole."""
@@ -171,7 +191,7 @@ class EmbeddingTable(_Lookups):
 
     @property
     def nbytes(self) -> int:
-        return self._data.nbytes + (0 if self._remap is None else self._remap.nbytes)
+        return int(self._data.nbytes + (0 if self._remap is None else self._remap.nbytes))
 
     def __repr__(self) -> str:
         return (
@@ -180,13 +200,28 @@ class EmbeddingTable(_Lookups):
         )
 
 
+def _encode(weights: Array, format: str) -> tuple[Array, Any]:
+    """Return the bytes and the spec."""
+    if not _native.is_on_gpu(weights):
+        return _native.make_table(weights, format)
+    if weights.dim() != 2:
+        raise ValueError(f"weights has shape {tuple(weights.shape)}; expected [rows, columns]")
+    # The spec depends only on the width and the range.
+    sample = (
+        sys.modules["torch"].stack([weights.amin(0), weights.amax(0)]) if len(weights) else weights
+    )
+    spec = _native.make_table(sample.cpu(), format)[1]
+    return _native.encode_rows(weights, spec, 1), spec
+
+
 def _own_remap(remap: Array | None) -> NDArray[Any] | None:
     if remap is None:
         return None
-    array = np.asarray(_arrays.indices(remap, "remap")).copy()
+    array = _arrays.indices(remap, "remap")
+    array = np.asarray(array.cpu() if _arrays.is_tensor(array) else array).copy()
     if array.size == 0:
         raise ValueError("remap is empty; expected a row for each id, or None")
-    return array
+    return np.asarray(array)
 
 
 class TableGroup(_Lookups):
@@ -221,9 +256,15 @@ class TableGroup(_Lookups):
     def __repr__(self) -> str:
         return f"pestle.TableGroup({list(self._tables)})"
 
+    def to(self, device: Any) -> TableGroup:
+        """Return the tables on the CPU or a CUDA device."""
+        moved = {table: table.to(device) for table in set(self._tables)}
+        return TableGroup(moved[table] for table in self._tables)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file. A failure leaves an older file whole."""
-        numbers = {table: number for number, table in enumerate(dict.fromkeys(self._tables))}
+        tables = self.to("cpu")._tables
+        numbers = {table: number for number, table in enumerate(dict.fromkeys(tables))}
         arrays = {f"{number}.rows": table._data for table, number in numbers.items()}
         arrays |= {
             f"{n}.remap": table._remap for table, n in numbers.items() if table._remap is not None
@@ -235,7 +276,7 @@ class TableGroup(_Lookups):
         metadata = {
             _KIND: _VERSION,
             "pestle.specs": json.dumps(specs),
-            "pestle.features": json.dumps([numbers[table] for table in self._tables]),
+            "pestle.features": json.dumps([numbers[table] for table in tables]),
         }
         _mapped.write(path, arrays, metadata)
 

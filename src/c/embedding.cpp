@@ -1,4 +1,4 @@
-#include "c/boundary.hpp"
+#include "c/tables.hpp"
 
 using namespace pestle;
 using namespace pestle::c;
@@ -7,21 +7,9 @@ struct pestle_table : EmbeddingTable {};
 
 namespace {
 
-RowSpec as_spec(const pestle_row_spec& spec) {
-    return {as_enum<RowFormat>(spec.format), spec.width, as_enum<RowLayout>(spec.layout),
-            spec.exponent_bits, spec.exponent_bias};
-}
-
 pestle_row_spec from_spec(const RowSpec& spec) {
     return {static_cast<pestle_row_format>(spec.format), spec.width,
             static_cast<pestle_row_layout>(spec.layout), spec.exponent_bits, spec.exponent_bias};
-}
-
-TableView as_view(const pestle_table_view& given) {
-    TableView view{
-        as_matrix(given.bytes), as_spec(given.spec), as_indices(given.remap), {}, given.name};
-    if (given.padding_id != nullptr) view.padding_id = *given.padding_id;
-    return view;
 }
 
 template <auto kLookup>
@@ -29,12 +17,9 @@ pestle_status look_up(const char* operation, const pestle_table_view* tables, in
                       pestle_indices ids, pestle_indices offsets, pestle_matrix out,
                       const pestle_lookup_options* options, const pestle_executor* executor) {
     return guard([&] {
-        const pestle_lookup_options given = options != nullptr ? *options : pestle_lookup_options{};
-        kLookup(
-            convert_all<TableView>(operation, "tables", tables, features, as_view), as_indices(ids),
-            as_indices(offsets), as_matrix(out),
-            {as_enum<Pooling>(given.pooling), as_matrix(given.weights), given.positional != 0,
-             given.allow_pruned != 0, HostExecutor(executor).get(), as_matrix(given.batch_sizes)});
+        kLookup(convert_all<TableView>(operation, "tables", tables, features, as_view),
+                as_indices(ids), as_indices(offsets), as_matrix(out),
+                as_options(options, HostExecutor(executor).get()));
     });
 }
 

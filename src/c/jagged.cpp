@@ -1,4 +1,4 @@
-#include "c/boundary.hpp"
+#include "c/tables.hpp"
 
 using namespace pestle;
 using namespace pestle::c;
@@ -207,10 +207,8 @@ pestle_status pestle_jagged_regroup(const pestle_matrix* inputs, int64_t input_c
             convert_all<ConstMatrix>(kName, "inputs", inputs, input_count, as_matrix);
         const auto targets =
             convert_all<Matrix>(kName, "outputs", outputs, output_count, as_matrix);
-        const auto columns = convert_all<jagged::Columns>(
-            kName, "blocks", blocks, block_count, [](const pestle_columns& block) {
-                return jagged::Columns{block.input, block.first, block.count};
-            });
+        const auto columns =
+            convert_all<jagged::Columns>(kName, "blocks", blocks, block_count, as_columns);
         jagged::regroup(sources.data(), input_count, columns.data(), block_count, targets.data(),
                         output_count, HostExecutor(executor).get());
     });

@@ -1,24 +1,7 @@
-#include "c/boundary.hpp"
+#include "c/tables.hpp"
 
 using namespace pestle;
 using namespace pestle::c;
-
-namespace {
-
-TrainingTable as_table(const pestle_training_table& table) {
-    return {as_matrix(table.weights),
-            {as_matrix(table.states[0]), as_matrix(table.states[1])},
-            as_indices(table.addresses),
-            table.utilities,
-            table.name};
-}
-
-TrainingBatch as_batch(const pestle_training_batch& batch) {
-    return {as_indices(batch.ids), as_indices(batch.offsets), as_enum<Pooling>(batch.pooling),
-            batch.unpooled == 0,   as_matrix(batch.weights),  as_matrix(batch.batch_sizes)};
-}
-
-}  // namespace
 
 pestle_training_options pestle_default_training_options(void) {
     const TrainingOptions usual;
@@ -69,20 +52,7 @@ pestle_status pestle_backward(const pestle_training_table* tables, int64_t count
                               const pestle_executor* executor) {
     return guard([&] {
         pestle_training_options& given = required("pestle_backward", "options", options);
-        TrainingOptions own{as_enum<Optimizer>(given.optimizer),
-                            given.learning_rate,
-                            given.epsilon,
-                            given.beta1,
-                            given.beta2,
-                            given.trust,
-                            given.weight_decay,
-                            as_enum<Decay>(given.decay),
-                            given.max_gradient,
-                            given.max_norm,
-                            given.stochastic_rounding != 0,
-                            given.seed,
-                            given.prune_interval,
-                            given.steps};
+        TrainingOptions own = as_options(given);
         backward({convert_all<TrainingTable>("pestle_backward", "tables", tables, count, as_table),
                   as_indices(feature_tables)},
                  as_batch(required("pestle_backward", "batch", batch)), as_matrix(gradient), own,

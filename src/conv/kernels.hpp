@@ -63,6 +63,7 @@ struct LocalTile {
     Index planes;
     Index rows;                      ///< Of taps.
     const std::byte* const* pixels;  ///< For each row, the input pixels under the tile.
+    Index ahead;                     ///< How far on the next tile's pixels are.
     const Index* windows;            ///< For each block and plane, where its window starts.
     /// For each block, the sums of each output's weights and of the negative ones. Then for each
     /// plane, the places of picked inputs in the window, and the words of weights.

@@ -77,6 +77,7 @@ public:
                                  planes_,
                                  rows_,
                                  pixels,
+                                 shape.pixels * across.in_step * call.x.rows.cols,
                                  windows_.data(),
                                  weights_.get(),
                                  block_bytes_,

@@ -83,7 +83,9 @@ void multiply_picked(const LocalTile& given) {
 /// Writes four vectors of words for each column of each four rows, from channel `first` on.
 template <class Count>
 PESTLE_NOINLINE void stack_rows(const std::byte* const* pixels, Index rows, Index span, Index first,
-                                Count count, std::byte* target) {
+                                Count count, Index ahead, std::byte* target) {
+    // Hardware prefetchers do not follow so many short streams.
+    const bool fetches = first % kCacheLine < kVectorBytes;
     for (Index row = 0; row < rows; row += 4) {
         for (Index n = row * span; n < (row + 1) * span; ++n, target += Index{4} * kVectorBytes) {
             I32 words[4];
@@ -94,6 +96,10 @@ PESTLE_NOINLINE void stack_rows(const std::byte* const* pixels, Index rows, Inde
                     words[i] = load_first(pixels[n + i * span] + first, count);
                 }
             });
+            if (fetches)
+                unroll<4>([&](Index i) PESTLE_INLINE_LAMBDA {
+                    prefetch(pixels[n + i * span] + first, ahead);
+                });
             interleave_bytes(words);
             unroll<4>([&](Index i)
                           PESTLE_INLINE_LAMBDA { store(target + i * kVectorBytes, words[i]); });
@@ -110,9 +116,10 @@ void multiply_stacked(const LocalTile& given) {
         const Index end = lesser(first + kVectorBytes, tile.outputs);
         const Index begin = end >= kVectorBytes && end % kLanes == 0 ? end - kVectorBytes : first;
         if (end - begin == kVectorBytes) {
-            stack_rows(tile.pixels, tile.rows, Sums::kSpan, begin, Whole{}, tile.spare);
+            stack_rows(tile.pixels, tile.rows, Sums::kSpan, begin, Whole{}, tile.ahead, tile.spare);
         } else {
-            stack_rows(tile.pixels, tile.rows, Sums::kSpan, begin, end - begin, tile.spare);
+            stack_rows(tile.pixels, tile.rows, Sums::kSpan, begin, end - begin, tile.ahead,
+                       tile.spare);
         }
         for (Index output = first; output < end; output += kLanes) {
             Sums sums(tile, output);

@@ -1,5 +1,6 @@
 #include "embedding/batch.hpp"
 
+#include <algorithm>
 #include <array>
 
 namespace pestle {
@@ -7,16 +8,6 @@ namespace {
 
 Index size_at(const ConstMatrix& batch_sizes, Index feature, Index rank) {
     return ConstIndices(batch_sizes.at(feature, rank), batch_sizes.dtype, 1)[0];
-}
-
-/// The feature that has a bag, or else the last.
-Index owner_of(Index bag, Index features, Index bags, const ConstMatrix& batch_sizes) {
-    if (!is_given(batch_sizes)) return lesser(bag / greater(bags / features, 1), features - 1);
-    for (Index part = 0; part < features * batch_sizes.cols; ++part) {
-        bag -= size_at(batch_sizes, part / batch_sizes.cols, part % batch_sizes.cols);
-        if (bag < 0) return part / batch_sizes.cols;
-    }
-    return features - 1;
 }
 
 void check_batch_sizes(const Check& check, const ConstMatrix& sizes, Index features, Index bags) {
@@ -35,68 +26,98 @@ void check_batch_sizes(const Check& check, const ConstMatrix& sizes, Index featu
                " values; expected the sum of batch_sizes, and one more");
 }
 
-Segments check_bags(const Check& check, Features features, ConstIndices ids, ConstIndices offsets,
-                    const ConstMatrix& batch_sizes, bool is_pooled) {
-    const std::array<Index, 2> all{0, ids.size};
-    if (!is_pooled && offsets.size == 0 && features.count == 1) offsets = all;
+/// Without offsets, the one feature of a plain lookup has one bag.
+bool lacks_offsets(Features features, ConstIndices offsets, bool is_pooled) {
+    return !is_pooled && offsets.size == 0 && features.count == 1;
+}
+
+/// Returns the number of parts.
+Index check_counts(const Check& check, Features features, ConstIndices ids, ConstIndices offsets,
+                   const ConstMatrix& batch_sizes, bool is_pooled) {
     check.that(features.count >= 1 && features.count <= INT32_MAX && features.tables != nullptr,
                "there are ", features.count, " features; expected at least one, each with a table");
     check.indices("ids", ids);
-    check.that(
-        offsets.size >= 1 && (is_given(batch_sizes) || (offsets.size - 1) % features.count == 0),
-        "offsets has ", offsets.size, " values; expected ", features.count,
-        " for each sample, and one more");
-    if (is_given(batch_sizes)) {
-        check.indices("offsets", offsets);
-        check_batch_sizes(check, batch_sizes, features.count, offsets.size - 1);
-    }
-    return {check, offsets, ids.size, [&](Index position) {
-                const Index feature = owner_of(greater(position - 1, 0), features.count,
-                                               offsets.size - 1, batch_sizes);
+    const Index size = lacks_offsets(features, offsets, is_pooled) ? 2 : offsets.size;
+    check.that(size >= 1 && (is_given(batch_sizes) || (size - 1) % features.count == 0),
+               "offsets has ", size, " values; expected ", features.count,
+               " for each sample, and one more");
+    if (!is_given(batch_sizes)) return features.count;
+    if (offsets.size != 0) check.indices("offsets", offsets);
+    check_batch_sizes(check, batch_sizes, features.count, size - 1);
+    return features.count * batch_sizes.cols;
+}
+
+Segments check_bags(const Check& check, Features features, Index ids, ConstIndices offsets,
+                    std::span<const Batch::Part> parts) {
+    const std::array<Index, 2> all{0, ids};
+    return {check, offsets.size != 0 ? offsets : ConstIndices(all), ids, [&](Index position) {
+                const Index feature =
+                    std::find_if(parts.begin(), parts.end() - 1, [&](const Batch::Part& part) {
+                        return greater(position - 1, 0) < part.first_bag + part.bags;
+                    })->feature;
                 return table_name(features.tables[feature], feature);
             }};
 }
 
-Index count_parts(Features features, const ConstMatrix& batch_sizes) {
-    return features.count * greater(batch_sizes.cols, 1);
-}
-
 }  // namespace
 
-Batch::Batch(const Check& check, Features features, ConstIndices ids, ConstIndices offsets,
-             const ConstMatrix& batch_sizes, const BatchRows& rows)
-    : bags_(check_bags(check, features, ids, offsets, batch_sizes, rows.is_pooled)),
-      memory_(count_parts(features, batch_sizes) * Index{sizeof(Part)}),
-      parts_(memory_.as<Part>(), static_cast<std::size_t>(count_parts(features, batch_sizes))) {
+BatchShape::BatchShape(const Check& check, Features features, ConstIndices ids,
+                       ConstIndices offsets, const ConstMatrix& batch_sizes, const BatchRows& rows)
+    : memory_(check_counts(check, features, ids, offsets, batch_sizes, rows.is_pooled) *
+              Index{sizeof(Part)}),
+      parts_(memory_.as<Part>(),
+             static_cast<std::size_t>(features.count * greater(batch_sizes.cols, 1))) {
     const bool is_variable = is_given(batch_sizes);
-    const Index samples = bags_.count() / features.count;
+    const Index samples = offsets.size == 0 ? 1 : (offsets.size - 1) / features.count;
     Part* part = parts_.data();
     for (Index feature = 0, bag = 0; feature < features.count; ++feature) {
         const RowPlan plan = check_table(check, features.tables[feature], feature);
         for (Index rank = 0; rank < greater(batch_sizes.cols, 1); ++rank) {
             const Index count = is_variable ? size_at(batch_sizes, feature, rank) : samples;
-            new (part++) Part{feature,
-                              plan,
-                              bag,
-                              count,
-                              bags_.start(bag),
-                              bags_.start(bag + count) - bags_.start(bag)};
+            new (part++) Part{feature, plan, bag, count};
             bag += count;
         }
     }
-    place_rows(check, features.count, is_variable, rows);
+    place_rows(check, features.count, ids.size, is_variable, rows);
+}
+
+Batch::Batch(const Check& check, Features features, ConstIndices ids, ConstIndices offsets,
+             const ConstMatrix& batch_sizes, const BatchRows& rows)
+    : BatchShape(check, features, ids, offsets, batch_sizes, rows),
+      bags_(check_bags(check, features, ids.size, offsets, parts())) {
+    for (Part& part : own_parts()) {
+        part.first_id = bags_.start(part.first_bag);
+        part.ids = bags_.start(part.first_bag + part.bags) - part.first_id;
+        if (!rows.is_pooled)
+            part.rows =
+                part.rows.block(part.ids > 0 ? part.first_id : 0, 0, part.ids, part.plan.width);
+    }
+}
+
+void check_lookup_weights(const Check& check, const LookupOptions& options, Index features,
+                          Index ids) {
+    const ConstMatrix& weights = options.weights;
+    if (!is_given(weights)) return;
+    check.input("weights", weights);
+    check.floats("weights", weights.dtype);
+    check.that(options.pooling != Pooling::max,
+               "the mode is max; expected sum or mean with weights");
+    if (!options.positional) return check.shape("weights", weights, 1, ids);
+    check.that(weights.rows == 1 || weights.rows == features, "the positional weights have ",
+               weights.rows, " rows; expected one or ", features);
 }
 
 void Batch::refuse_ids(const Check& check, const TableView* tables, ConstIndices ids,
                        bool allow_pruned) const {
-    for (const Part& part : parts_) {
+    for (const Part& part : parts()) {
         check_ids(check, tables[part.feature], part.feature, allow_pruned, ids, part.first_id,
                   part.first_id + part.ids);
     }
     check.refuse("the ids changed during the call; expected them to stay as they are");
 }
 
-void Batch::place_rows(const Check& check, Index features, bool is_flat, const BatchRows& rows) {
+void BatchShape::place_rows(const Check& check, Index features, Index ids, bool is_flat,
+                            const BatchRows& rows) {
     const ConstMatrix& whole = rows.matrix;
     check.input(rows.name, whole);
     check.floats(rows.name, whole.dtype);
@@ -109,7 +130,7 @@ void Batch::place_rows(const Check& check, Index features, bool is_flat, const B
     if (rows.is_pooled) {
         check.shape(rows.name, whole, is_flat ? 1 : parts_[0].bags, size);
     } else {
-        check.shape(rows.name, whole, bags_.total(), whole.cols);
+        check.shape(rows.name, whole, ids, whole.cols);
     }
 
     const Index ranks = is_flat ? std::ssize(parts_) / features : 1;
@@ -117,15 +138,14 @@ void Batch::place_rows(const Check& check, Index features, bool is_flat, const B
         for (Index feature = 0; feature < features; ++feature) {
             Part& part = parts_.data()[feature * ranks + rank];
             const Index width = part.plan.width;
-            const Index height = rows.is_pooled ? part.bags : part.ids;
+            const Index height = rows.is_pooled ? part.bags : ids;
             part.rows = {nullptr,
                          whole.dtype,
                          height,
                          width,
                          rows.is_pooled && is_flat ? width * whole.col_stride : whole.row_stride,
                          whole.col_stride};
-            if (height > 0)
-                part.rows.data = rows.is_pooled ? whole.at(0, column) : whole.at(part.first_id, 0);
+            if (height > 0) part.rows.data = whole.at(0, rows.is_pooled ? column : 0);
             column += width * (is_flat ? part.bags : 1);
         }
     }

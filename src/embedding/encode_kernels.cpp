@@ -2,7 +2,7 @@
 //
 // A row's scale takes two divisions and several roundings. They cost as much as a narrow row's
 // codes, so each lane does them for another row.
-#include "embedding/row_codecs.hpp"
+#include "embedding/row_rules.hpp"
 #include "quantize/bounds.hpp"
 #include "quantize/code_writer.hpp"
 #include "quantize/float_codecs.hpp"
@@ -12,11 +12,6 @@ namespace pestle::PESTLE_ISA {
 namespace {
 
 using Rows = RowsOfFloats<const std::byte>;
-
-struct Range {
-    F32 low;
-    F32 high;
-};
 
 /// The range of row `first + i` in lane i. Lanes past the last row repeat it.
 PESTLE_INLINE Range ranges_of(const Rows& rows, Index first, Index width) {
@@ -37,44 +32,6 @@ PESTLE_INLINE Range ranges_of(const Rows& rows, Index first, Index width) {
     return {as_float(order_key(lows[0])), as_float(order_key(highs[0]))};
 }
 
-PESTLE_INLINE bool are_finite(F32 a, F32 b) {
-    return lanes_of(max(magnitude_bits(a), magnitude_bits(b)) > splat(kInfinityBits - 1)) == 0;
-}
-
-PESTLE_INLINE F32 round_to_half(F32 value) {
-    return widen_f16(narrow_f16(value));
-}
-
-/// A code is (value - origin) * inverse, and a row stores `scale` and `bias`.
-struct Rule {
-    F32 origin;
-    F32 inverse;
-    F32 scale;
-    F32 bias;
-};
-
-/// FBGEMM's 8-bit rule. Its table-batched layout rounds the stored numbers after the fact.
-PESTLE_INLINE Rule byte_rule(const Range& range, RowLayout layout) {
-    const F32 span = range.high - range.low;
-    const F32 guard = splat(layout == RowLayout::fused_cuda ? 1e-20F : 1e-8F);
-    Rule rule{range.low, splat(255.0F) / (span + guard), span / splat(255.0F), range.low};
-    if (layout == RowLayout::table_batched) {
-        rule.scale = round_to_half(rule.scale);
-        rule.bias = round_to_half(rule.bias);
-    }
-    return rule;
-}
-
-/// FBGEMM's N-bit rule, whose codes allow for the rounding of the stored numbers.
-template <int kBits>
-PESTLE_INLINE Rule half_rule(const Range& range) {
-    const F32 bias = round_to_half(range.low);
-    const F32 step = round_to_half((range.high - bias) / splat(float{(1 << kBits) - 1}));
-    const F32 scale =
-        as_float(select(magnitude_bits(step) > splat(0), as_bits(step), as_bits(splat(1.0F))));
-    return {bias, splat(1.0F) / scale, scale, bias};
-}
-
 template <int kBits>
 bool encode_scaled(const Rows& given, const RowPlan& given_plan, RowLayout layout, std::byte* rows,
                    Index stride) {
@@ -84,13 +41,11 @@ bool encode_scaled(const Rows& given, const RowPlan& given_plan, RowLayout layou
     const bool has_singles = plan.codec == RowCodec::int8;
     for (Index first = 0; first < values.count; first += kLanes) {
         const Range range = ranges_of(values, first, plan.width);
-        const Rule rule = kBits == 8 && layout != RowLayout::fused_half ? byte_rule(range, layout)
-                                                                        : half_rule<kBits>(range);
+        const ScaleRule rule = choose_rule<kBits>(range, layout);
         if (!are_finite(rule.scale, rule.bias)) return false;
 
         std::uint32_t halves[kLanes];
-        store(halves,
-              interleave<2>({widen_u16(narrow_f16(rule.scale)), widen_u16(narrow_f16(rule.bias))}));
+        store(halves, half_scaling(rule));
 
         for (Index i = 0; i < lesser(kLanes, values.count - first); ++i) {
             const std::byte* source = values.first + (first + i) * values.stride;
@@ -103,9 +58,9 @@ bool encode_scaled(const Rows& given, const RowPlan& given_plan, RowLayout layou
             write_codes<kBits>(
                 row + plan.codes, plan.width, 0, splat(0),
                 [&](Index column, auto count) PESTLE_INLINE_LAMBDA {
-                    const F32 code = (load_floats(source, column, count) - origin) * inverse;
-                    return fill_rest(round_to_int(min(code, splat(float{(1 << kBits) - 1}))), count,
-                                     splat(0));
+                    return fill_rest(
+                        round_code<kBits>(load_floats(source, column, count), origin, inverse),
+                        count, splat(0));
                 });
             if (has_singles) {
                 set_element(row + plan.scaling, 0, element<float>(&rule.scale, i));
@@ -118,44 +73,30 @@ bool encode_scaled(const Rows& given, const RowPlan& given_plan, RowLayout layou
     return true;
 }
 
-/// Writes each value times `factor`. Returns the greatest of the products' magnitude bits after
-/// adding `lift`, which may wrap.
 template <class Element>
-PESTLE_INLINE std::int32_t encode_elements(const Rows values, Index width, F32 factor,
-                                           std::int32_t lift, std::byte* rows, Index stride) {
+bool encode_floats(const Rows& given, const RowPlan& plan, RowLayout /*layout*/, std::byte* rows,
+                   Index stride) {
+    const Rows values = given;
+    const Index width = plan.width;
+    const FloatRule<Element> rule(plan);
     I32 largest = splat(0);
     for (Index i = 0; i < values.count; ++i) {
         const std::byte* source = values.first + i * values.stride;
         std::byte* row = rows + i * stride;
         for_each_vector(0, width, [&](Index column, auto count) PESTLE_INLINE_LAMBDA {
-            const F32 given = load_floats(source, column, count);
-            const F32 value = Element::kSize == 1 ? given * factor : given;
-            largest = max(largest, magnitude_bits(value) + splat(lift));
-            store_elements<Element::kSize>(row + column * Element::kSize, Element::encode(value),
+            store_elements<Element::kSize>(row + column * Element::kSize,
+                                           rule.encode(load_floats(source, column, count), largest),
                                            count);
         });
     }
-    return first_lane(max_of_lanes(largest));
+    return rule.holds(largest);
 }
 
-/// `kLimit` is the bits of the least finite float that rounds to infinity.
-template <class Element, std::int32_t kLimit>
-bool encode_floats(const Rows& values, const RowPlan& plan, RowLayout /*layout*/, std::byte* rows,
+bool encode_float8(const Rows& values, const RowPlan& plan, RowLayout layout, std::byte* rows,
                    Index stride) {
-    constexpr std::int32_t kLift = 1 << 23;  // Makes NaN and infinity, which are kept, negative.
-    return encode_elements<Element>(values, plan.width, splat(1.0F), kLift, rows, stride) - kLift <
-           kLimit;
-}
-
-/// Below its largest exponent, HFP8 is an OCP type times a power of two.
-bool encode_float8(const Rows& values, const RowPlan& plan, RowLayout /*layout*/, std::byte* rows,
-                   Index stride) {
-    const auto encode = [&]<class Element>(Element /*type*/, float limit) PESTLE_INLINE_LAMBDA {
-        const F32 factor = power_of_two(plan.exponent_bias - Element::kBias);
-        return encode_elements<Element>(values, plan.width, factor, 0, rows, stride) <
-               element<std::int32_t>(&limit);
-    };
-    return plan.exponent_bits == 4 ? encode(Float8E4M3{}, 248) : encode(Float8E5M2{}, 61440);
+    return (plan.exponent_bits == 4
+                ? encode_floats<Float8E4M3>
+                : encode_floats<Float8E5M2>)(values, plan, layout, rows, stride);
 }
 
 /// The E2M1 code of a scaled value, with ties away from zero.
@@ -219,9 +160,9 @@ void install_encode_kernels(KernelTable& table) {
     const auto set = [&](RowCodec codec, EmbeddingKernels::Encode encode) {
         table.embedding.encode[static_cast<int>(codec)] = encode;
     };
-    set(RowCodec::float32, encode_floats<Float32, kInfinityBits>);
-    set(RowCodec::float16, encode_floats<Float16, 0x477FF000>);
-    set(RowCodec::bfloat16, encode_floats<BFloat16, 0x7F7F8000>);
+    set(RowCodec::float32, encode_floats<Float32>);
+    set(RowCodec::float16, encode_floats<Float16>);
+    set(RowCodec::bfloat16, encode_floats<BFloat16>);
     set(RowCodec::float8, encode_float8);
     set(RowCodec::int8, encode_scaled<8>);
     set(RowCodec::int8_half, encode_scaled<8>);

@@ -114,18 +114,13 @@ public:
 private:
     void check_weights(Index features) const {
         const ConstMatrix& weights = options_.weights;
+        check_lookup_weights(check_, options_, features, ids_.size);
         if (!is_given(weights)) return;
-        check_.input("weights", weights);
-        check_.floats("weights", weights.dtype);
         check_.disjoint("weights", weights, out_);
-        check_.that(options_.pooling != Pooling::max,
-                    "the mode is max; expected sum or mean with weights");
-        if (!options_.positional) return check_.shape("weights", weights, 1, ids_.size);
-        check_.that(
-            (weights.rows == 1 || weights.rows == features) && weights.cols >= bags_.longest(),
-            "the positional weights are ", weights.rows, " x ", weights.cols,
-            "; expected one row or ", features, ", as long as the longest bag's ", bags_.longest(),
-            " ids");
+        if (!options_.positional) return;
+        check_.that(weights.cols >= bags_.longest(), "there are ", weights.cols,
+                    " positional weights; expected as many as the longest bag's ", bags_.longest(),
+                    " ids");
     }
 
     [[nodiscard]] bool has_plain_weights() const {

@@ -362,23 +362,18 @@ bool read(const Lookup& lookup, Index position, const RowsOfFloats<std::byte>& o
     return read_rows<Codec, kVectors, Whole>(lookup, position, out);
 }
 
-template <class Codec>
-void install(EmbeddingKernels& kernels, RowCodec codec) {
-    kernels.pool[static_cast<int>(codec)] = pool<Codec>;
-    kernels.read[static_cast<int>(codec)] = read<Codec>;
+template <int kNumber = 0>
+void install(EmbeddingKernels& kernels) {
+    using Codec = decltype(codec_for<static_cast<RowCodec>(kNumber)>({}));
+    kernels.pool[kNumber] = pool<Codec>;
+    kernels.read[kNumber] = read<Codec>;
+    if constexpr (kNumber + 1 < kRowCodecs) install<kNumber + 1>(kernels);
 }
 
 }  // namespace
 
 void install_lookup_kernels(KernelTable& table) {
-    install<PlainRows<Float32>>(table.embedding, RowCodec::float32);
-    install<PlainRows<Float16>>(table.embedding, RowCodec::float16);
-    install<PlainRows<BFloat16>>(table.embedding, RowCodec::bfloat16);
-    install<Float8Rows>(table.embedding, RowCodec::float8);
-    install<PlainRows<Byte, SingleScaling>>(table.embedding, RowCodec::int8);
-    install<PlainRows<Byte, HalfScaling>>(table.embedding, RowCodec::int8_half);
-    install<FieldRows<4>>(table.embedding, RowCodec::int4);
-    install<FieldRows<2>>(table.embedding, RowCodec::int2);
+    install(table.embedding);
 }
 
 }  // namespace pestle::PESTLE_ISA

@@ -7,7 +7,7 @@
 
 #include <type_traits>
 
-#include "embedding/kernels.hpp"
+#include "embedding/row_plan.hpp"
 #include "quantize/float_codecs.hpp"
 #include "simd/partial.hpp"
 #include "simd/simd.hpp"
@@ -137,6 +137,20 @@ private:
     F32 unit_;
     F32 inverse_;
 };
+
+template <RowCodec kCodec>
+PESTLE_INLINE auto codec_for(const RowPlan& plan) {
+    // clang-format off
+    if constexpr (kCodec == RowCodec::float32) return PlainRows<Float32>(plan);
+    if constexpr (kCodec == RowCodec::float16) return PlainRows<Float16>(plan);
+    if constexpr (kCodec == RowCodec::bfloat16) return PlainRows<BFloat16>(plan);
+    if constexpr (kCodec == RowCodec::float8) return Float8Rows(plan);
+    if constexpr (kCodec == RowCodec::int8) return PlainRows<Byte, SingleScaling>(plan);
+    if constexpr (kCodec == RowCodec::int8_half) return PlainRows<Byte, HalfScaling>(plan);
+    if constexpr (kCodec == RowCodec::int4) return FieldRows<4>(plan);
+    if constexpr (kCodec == RowCodec::int2) return FieldRows<2>(plan);
+    // clang-format on
+}
 
 template <class Codec>
 inline constexpr bool kIsScaled = !std::is_same_v<typename Codec::Scaler, NoScaling>;

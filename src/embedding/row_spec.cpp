@@ -81,6 +81,15 @@ void check_row_bytes(const Check& check, const char* name, const ConstMatrix& by
                " has a column stride of ", bytes.col_stride, "; expected 1");
 }
 
+void check_row_pair(const Check& check, const ConstMatrix& values, const ConstMatrix& bytes,
+                    Index width, Index row_bytes) {
+    check.input("values", values);
+    check.floats("values", values.dtype);
+    check_row_bytes(check, "bytes", bytes, row_bytes);
+    check.shape("values", values, bytes.rows, width);
+    check.disjoint("the input", values, bytes);
+}
+
 Index row_bytes(const RowSpec& spec) {
     return plan_row(Check("row_bytes"), spec).bytes;
 }

@@ -15,6 +15,10 @@ RowPlan plan_row(const Check& check, const RowSpec& spec);
 void check_row_bytes(const Check& check, const char* name, const ConstMatrix& bytes,
                      Index row_bytes);
 
+/// `values` are floats of `width`, and `bytes` as many such rows apart from them.
+void check_row_pair(const Check& check, const ConstMatrix& values, const ConstMatrix& bytes,
+                    Index width, Index row_bytes);
+
 /// A lookup that reads the rows of `bytes` in order.
 inline Lookup rows_in_order(const RowPlan& plan, const ConstMatrix& bytes) {
     return {.plan = plan, .table = bytes.at(0, 0), .stride = bytes.row_stride, .rows = bytes.rows};

@@ -41,18 +41,9 @@ Index for_each_run(Index rows, Index width, Executor* executor, const Body& body
     return failed;
 }
 
-void check_pair(const Check& check, const ConstMatrix& values, const ConstMatrix& bytes,
-                Index width, Index row_bytes) {
-    check.input("values", values);
-    check.floats("values", values.dtype);
-    check_row_bytes(check, "bytes", bytes, row_bytes);
-    check.shape("values", values, bytes.rows, width);
-    check.disjoint("the input", values, bytes);
-}
-
 void check_mx4_pair(const Check& check, const ConstMatrix& values, const ConstMatrix& bytes) {
     check.input("values", values);
-    check_pair(check, values, bytes, values.cols, mx4_bytes(values.cols));
+    check_row_pair(check, values, bytes, values.cols, mx4_bytes(values.cols));
     check.shape("bytes", bytes, values.rows, mx4_bytes(values.cols));
 }
 
@@ -76,7 +67,7 @@ void encode_rows(const ConstMatrix& values, const RowSpec& spec, const Matrix& b
                  Executor* executor) {
     constexpr Check check("encode_rows");
     const RowPlan plan = plan_row(check, spec);
-    check_pair(check, values, bytes, plan.width, plan.bytes);
+    check_row_pair(check, values, bytes, plan.width, plan.bytes);
     check.output("bytes", bytes);
     const KernelTable& table = kernels();
     const auto encode = table.embedding.encode[static_cast<int>(plan.codec)];
@@ -101,7 +92,7 @@ void decode_rows(const ConstMatrix& bytes, const RowSpec& spec, const Matrix& va
                  Executor* executor) {
     constexpr Check check("decode_rows");
     const RowPlan plan = plan_row(check, spec);
-    check_pair(check, values, bytes, plan.width, plan.bytes);
+    check_row_pair(check, values, bytes, plan.width, plan.bytes);
     check.output("values", values);
     const KernelTable& table = kernels();
     const Lookup lookup = rows_in_order(plan, bytes);

@@ -1,24 +1,21 @@
 // Intel's oneMKL, through the DFTI functions of its single dynamic library. It runs on Pestle's
 // threads, one line at a time.
 #include <cmath>
-#include <cstdlib>
 #include <cstring>
 #include <stdexcept>
 
 #include "fft/backends.hpp"
-#include "runtime/os.hpp"
+#include "runtime/libraries.hpp"
 
 namespace pestle::fft {
 namespace {
 
 #ifdef _WIN32
 constexpr const char* kFiles[] = {"mkl_rt.3.dll", "mkl_rt.2.dll"};
-constexpr const char* kCondaFolder = "/Library/bin";
 constexpr const char* kOneApiFolder = "/bin";
 constexpr const char* kOneApiRoot = "C:/Program Files (x86)/Intel/oneAPI/mkl/latest";
 #else
 constexpr const char* kFiles[] = {"libmkl_rt.so.3", "libmkl_rt.so.2"};
-constexpr const char* kCondaFolder = "/lib";
 constexpr const char* kOneApiFolder = "/lib";
 constexpr const char* kOneApiRoot = "/opt/intel/oneapi/mkl/latest";
 #endif
@@ -36,45 +33,30 @@ struct Functions {
     char path[1024];
 } dfti;
 
-bool bind(void* library) {
-    const auto find = [&]<class Function>(Function& function, const char* name) {
-        function = reinterpret_cast<Function>(os::find_symbol(library, name));
-        return function != nullptr;
-    };
-    return library != nullptr && find(dfti.create[0], "DftiCreateDescriptor_s_1d") &&
-           find(dfti.create[1], "DftiCreateDescriptor_d_1d") && find(dfti.set, "DftiSetValue") &&
-           find(dfti.commit, "DftiCommitDescriptor") &&
-           find(dfti.compute[0], "DftiComputeForward") &&
-           find(dfti.compute[1], "DftiComputeBackward") && find(dfti.free, "DftiFreeDescriptor");
+bool bind(const Library& library) {
+    return library.handle != nullptr && library.bind(dfti.create[0], "DftiCreateDescriptor_s_1d") &&
+           library.bind(dfti.create[1], "DftiCreateDescriptor_d_1d") &&
+           library.bind(dfti.set, "DftiSetValue") &&
+           library.bind(dfti.commit, "DftiCommitDescriptor") &&
+           library.bind(dfti.compute[0], "DftiComputeForward") &&
+           library.bind(dfti.compute[1], "DftiComputeBackward") &&
+           library.bind(dfti.free, "DftiFreeDescriptor");
 }
 
 BackendStatus open(const std::vector<std::string>& given) {
     if (dfti.path[0] != '\0') return {kMkl.name, true, dfti.path};
     std::vector<std::string> folders = given;
-    if (const char* root = std::getenv("MKLROOT"))
-        folders.push_back(root + std::string(kOneApiFolder));
-    if (const char* root = std::getenv("CONDA_PREFIX"))
-        folders.push_back(root + std::string(kCondaFolder));
+    add_folder(folders, "MKLROOT", kOneApiFolder);
+    add_folder(folders, "CONDA_PREFIX", kPrefixLibraries);
     folders.push_back(kOneApiRoot + std::string(kOneApiFolder));
-
-    std::string detail = std::string("looked for ") + kFiles[0] + " and " + kFiles[1] + " in ";
-    for (std::string& folder : folders) {
-        detail += folder + ", ";
-        folder += '/';
-    }
-    folders.emplace_back();
-    for (const std::string& folder : folders) {
-        for (const char* file : kFiles) {
-            const std::string path = folder + file;
-            if (!bind(os::open_library(path.c_str()))) continue;
-            path.copy(dfti.path, sizeof dfti.path - 1);
-            return {kMkl.name, true, path};
-        }
-    }
-    return {kMkl.name, false,
-            detail +
-                "and the system's folders. Install it with `pip install mkl`, `conda install mkl` "
-                "or oneAPI, or set MKLROOT."};
+    const Library library = find_library(kFiles, folders);
+    if (!bind(library))
+        return {kMkl.name, false,
+                library.detail +
+                    ". Install it with `pip install mkl`, `conda install mkl` or oneAPI, or set "
+                    "MKLROOT."};
+    library.detail.copy(dfti.path, sizeof dfti.path - 1);
+    return {kMkl.name, true, library.detail};
 }
 
 class MklPlan final : public LinePlan {

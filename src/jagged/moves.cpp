@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "jagged/operands.hpp"
+#include "jagged/regrouping.hpp"
 #include "pestle/jagged.hpp"
 
 namespace pestle::jagged {
@@ -81,19 +82,13 @@ void gather(const ConstMatrix& values, ConstIndices starts, ConstIndices offsets
 void regroup(const ConstMatrix* inputs, Index input_count, const Columns* blocks, Index block_count,
              const Matrix* outputs, Index output_count, Executor* executor) {
     constexpr Check check("regroup");
-    check.that(input_count >= 1 && inputs != nullptr && output_count >= 1 && outputs != nullptr &&
-                   block_count >= 0 && (blocks != nullptr || block_count == 0),
-               "an array is null or empty; expected at least one input and one output");
+    const std::vector<Index> firsts =
+        check_regrouping(check, inputs, input_count, blocks, block_count, outputs, output_count);
     const Index rows = inputs[0].rows;
     std::vector<DenseInput> sources;
     sources.reserve(static_cast<std::size_t>(input_count));
-    for (const ConstMatrix& input : std::span(inputs, inputs + input_count)) {
-        for (const Matrix& out : std::span(outputs, outputs + output_count)) {
-            check_operands(check, {{"an input", input}}, out);
-            check.shape("an input", input, out.rows, input.cols);
-        }
+    for (const ConstMatrix& input : std::span(inputs, inputs + input_count))
         sources.emplace_back(input, input.dtype, executor);
-    }
 
     const Index size = size_of(inputs[0].dtype);
     const Scratch memory(block_count * Index{sizeof(ByteColumns)});
@@ -101,11 +96,6 @@ void regroup(const ConstMatrix* inputs, Index input_count, const Columns* blocks
     Index row_bytes = 0;
     for (Index i = 0; i < block_count; ++i) {
         const auto [input, first, count] = blocks[i];
-        check.that(count >= 0 && count <= kMaxElements &&
-                       (input == -1 || (is_below(input, input_count) && first >= 0 &&
-                                        first <= inputs[input].cols - count)),
-                   "block ", i, " has ", count, " columns from ", first, " of input ", input,
-                   "; expected columns that exist");
         columns[i] = {nullptr, nullptr, 0, count * size};
         if (input >= 0 && rows > 0) {
             const DenseInput& source = sources[static_cast<std::size_t>(input)];
@@ -120,19 +110,12 @@ void regroup(const ConstMatrix* inputs, Index input_count, const Columns* blocks
     };
     std::vector<Target> targets;
     targets.reserve(static_cast<std::size_t>(output_count));
-    Index block = 0;
     for (Index number = 0; number < output_count; ++number) {
-        const Index first = block;
-        Index filled = 0;
-        for (; block < block_count && filled + blocks[block].count <= outputs[number].cols; ++block)
-            filled += blocks[block].count;
-        check.that(
-            filled == outputs[number].cols && (number + 1 < output_count || block == block_count),
-            "the blocks do not match the ", outputs[number].cols, " columns of output ", number,
-            "; expected them to fill each output");
-        targets.push_back(
-            {{outputs[number], outputs[number].dtype, executor}, first, block - first});
-        row_bytes += filled * size;
+        const Index first = firsts.data()[number];
+        targets.push_back({{outputs[number], outputs[number].dtype, executor},
+                           first,
+                           firsts.data()[number + 1] - first});
+        row_bytes += outputs[number].cols * size;
     }
 
     // All outputs get a few rows in turn, so that each line of the inputs is fetched once.

@@ -23,17 +23,17 @@ struct Bounds {
     PESTLE_INLINE void widen(const void* values, Index begin, Index end) {
         // Looking at some values twice is cheaper than a partial load.
         if (end - begin >= kLanes) {
-            for (; begin + kLanes < end; begin += kLanes) take(values, begin, Whole{});
-            take(values, end - kLanes, Whole{});
+            for (; begin + kLanes < end; begin += kLanes)
+                take(load_floats(values, begin, Whole{}), Whole{});
+            take(load_floats(values, end - kLanes, Whole{}), Whole{});
         } else {
-            take(values, begin, end - begin);
+            take(load_floats(values, begin, end - begin), end - begin);
         }
     }
 
-private:
     template <class Count>
-    PESTLE_INLINE void take(const void* values, Index index, Count count) {
-        const I32 key = order_key(load_floats(values, index, count));
+    PESTLE_INLINE void take(F32 values, Count count) {
+        const I32 key = order_key(values);
         low = min(low, fill_rest(key, count, low));
         high = max(high, fill_rest(key, count, high));
     }

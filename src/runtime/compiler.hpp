@@ -6,7 +6,12 @@
 
 #include <cstdint>
 
-#if defined(_MSC_VER) && !defined(__clang__)
+#ifdef __CUDACC_RTC__
+#define PESTLE_STANDARD_CXX 1
+#define PESTLE_INLINE __forceinline__
+#define PESTLE_INLINE_LAMBDA
+#define PESTLE_NOINLINE __noinline__
+#elif defined(_MSC_VER) && !defined(__clang__)
 #define PESTLE_STANDARD_CXX 1
 #define PESTLE_INLINE __forceinline
 #define PESTLE_INLINE_LAMBDA [[msvc::forceinline]]

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <string>
 
 namespace pestle::os {
 
@@ -13,7 +14,12 @@ void advise_huge_pages(void* begin, std::size_t bytes);
 
 /// Loads a shared library for good, from a UTF-8 path or by its bare name. Returns null on failure.
 void* open_library(const char* path);
+/// Returns null unless the process has a library of that name, which then stays for good.
+void* loaded_library(const char* name);
 void* find_symbol(void* library, const char* name);
+
+/// The value of an environment variable in UTF-8, or nothing.
+std::string environment(const char* name);
 
 /// Arranges for `handler` to run in the child after each fork.
 void on_fork_in_child(void (*handler)());

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <condition_variable>
+#include <cstdlib>
 #include <mutex>
 #include <system_error>
 #include <thread>
@@ -78,6 +79,15 @@ void advise_huge_pages([[maybe_unused]] void* begin, [[maybe_unused]] std::size_
 
 void* open_library(const char* path) {
     return dlopen(path, RTLD_NOW | RTLD_LOCAL);
+}
+
+void* loaded_library(const char* name) {
+    return dlopen(name, RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD);
+}
+
+std::string environment(const char* name) {
+    const char* value = std::getenv(name);
+    return value != nullptr ? value : "";
 }
 
 void* find_symbol(void* library, const char* name) {

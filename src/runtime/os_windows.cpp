@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
+#include <cstring>
 #include <cwchar>
 
 #include "runtime/arithmetic.hpp"
@@ -112,6 +113,21 @@ void* open_library(const char* path) {
     return LoadLibraryExW(
         wide, nullptr,
         LOAD_LIBRARY_SEARCH_DEFAULT_DIRS | (has_folder ? LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR : 0));
+}
+
+void* loaded_library(const char* name) {
+    HMODULE library = nullptr;
+    GetModuleHandleExA(0, name, &library);
+    return library;
+}
+
+std::string environment(const char* name) {
+    constexpr int kLongest = 4096;
+    wchar_t wide[kLongest] = {};
+    char text[3 * kLongest] = {};
+    GetEnvironmentVariableW(std::wstring(name, name + std::strlen(name)).c_str(), wide, kLongest);
+    WideCharToMultiByte(CP_UTF8, 0, wide, -1, text, 3 * kLongest, nullptr, nullptr);
+    return text;
 }
 
 void* find_symbol(void* library, const char* name) {

@@ -218,6 +218,13 @@ PESTLE_INLINE I32 max_u8(I32 a, I32 b) {
 /// IEEE half conversions. They keep subnormals, and make a NaN quiet with the top of its payload.
 PESTLE_INLINE F32 widen_f16(I32 a) {
     const I32 half = widen_u16(a);
+#ifdef __CUDACC_RTC__
+    return generate<F32>([&](int i) {
+        float value;
+        asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(static_cast<std::uint16_t>(half.lane[i])));
+        return value;
+    });
+#else
     const I32 magnitude = half & splat(0x7FFF);
     // Compilers vectorize this better than a comparison.
     const auto above = [&](std::int32_t limit) PESTLE_INLINE_LAMBDA {
@@ -227,6 +234,7 @@ PESTLE_INLINE F32 widen_f16(I32 a) {
     const I32 bits = select(above(0x3FF), normal, as_bits(to_float(magnitude) * splat(0x1p-24F))) |
                      (above(0x7BFF) & splat(0x7F800000)) | (above(0x7C00) & splat(0x00400000));
     return as_float(bits | shift_left<16>(half ^ magnitude));
+#endif
 }
 
 PESTLE_INLINE I32 narrow_f16(F32 a) {

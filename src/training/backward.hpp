@@ -8,8 +8,7 @@
 
 namespace pestle {
 
-/// The most ids in a step, and the most floats in the output gradients of one table.
-inline constexpr Index kMostStepIds = INT32_MAX;
+/// The most floats in the output gradients of one table.
 inline constexpr Index kMostGradientFloats = UINT32_MAX;
 
 /// Arguments that have been checked, but for the ids' values.

@@ -50,12 +50,7 @@ struct RowGroups {
     const Term* terms;
 };
 
-struct UpdateRule {
-    rules::StepTerms<float> terms;
-    float l2_decay;
-    float max_norm;
-    bool rounds_at_random;
-};
+using rules::UpdateRule;
 
 struct TrainingKernels {
     /// `room` holds two rows of floats, each in whole cache lines.

@@ -4,31 +4,20 @@
 #include <cstring>
 
 #include "jagged/index_types.hpp"
+#include "training/rules.hpp"
 
 namespace pestle {
 namespace {
 
-constexpr float kUtilityDecay = 0.98F;
-
-/// A large space is sampled, with a prime stride that no pattern in its ids is likely to share.
-Index sample_stride(Index ids) {
-    return ids >= 65536 ? 23 : 1;
-}
-
 /// The utility that about as many ids exceed as the table has rows for.
 float find_threshold(const TrainingTable& table, Index steps, float* samples) {
-    const Index ids = table.addresses.size;
-    const Index stride = sample_stride(ids);
-    Index count = 0;
-    for (Index id = (steps - 1) % stride; id < ids; id += stride) {
-        const float utility = table.utilities[id];
-        samples[count++] = utility > 0 ? utility : 0;  // A NaN would break the ordering.
+    const Sampling sampling = plan_sampling(table, steps);
+    for (Index n = 0; n < sampling.count; ++n) {
+        const float utility = table.utilities[sampling.first + n * sampling.stride];
+        samples[n] = utility > 0 ? utility : 0;  // A NaN would break the ordering.
     }
-    const double dropped = 1 - static_cast<double>(table.weights.rows) / static_cast<double>(ids);
-    float* threshold =
-        samples + lesser(static_cast<Index>(dropped * static_cast<double>(count)), count - 1);
-    std::nth_element(samples, threshold, samples + count);
-    return *threshold;
+    std::nth_element(samples, samples + sampling.rank, samples + sampling.count);
+    return samples[sampling.rank];
 }
 
 void clear_row(const TrainingTable& table, Index row) {
@@ -58,8 +47,16 @@ bool is_pruning_due(Index steps, Index interval) {
     return steps % interval == 0 || steps % early == 0;
 }
 
-Index count_samples(const TrainingTable& table) {
-    return ceil_div(table.addresses.size, sample_stride(table.addresses.size));
+Sampling plan_sampling(const TrainingTable& table, Index steps) {
+    const Index ids = table.addresses.size;
+    if (ids <= table.weights.rows) return {};
+    // A large space is sampled, with a prime stride that no pattern in its ids is likely to share.
+    const Index stride = ids >= 65536 ? 23 : 1;
+    const Index first = (steps - 1) % stride;
+    const Index count = ceil_div(ids - first, stride);
+    const double dropped = 1 - static_cast<double>(table.weights.rows) / static_cast<double>(ids);
+    return {first, stride, count,
+            lesser(static_cast<Index>(dropped * static_cast<double>(count)), count - 1)};
 }
 
 void prune(const TrainingTable& table, Index steps, Index interval, float* samples) {
@@ -68,10 +65,8 @@ void prune(const TrainingTable& table, Index steps, Index interval, float* sampl
     // Until then a row is still close to its random start, which is worth keeping.
     const bool is_warm = steps > interval;
     float* const utilities = table.utilities;
-    for (Index id = 0; is_warm && id < ids; ++id) {
-        // Stops short of the subnormals, which are slow.
-        utilities[id] = utilities[id] > 1e-30F ? utilities[id] * kUtilityDecay : 0;
-    }
+    for (Index id = 0; is_warm && id < ids; ++id)
+        utilities[id] = rules::decay_utility(utilities[id]);
     const float threshold = find_threshold(table, steps, samples);
 
     with_index_type(table.addresses, [&](auto addresses) {

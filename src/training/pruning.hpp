@@ -12,10 +12,17 @@ void count_uses(const TrainingTable& table, ConstIndices ids);
 /// Whether rows are dealt anew once `steps` steps have been taken.
 bool is_pruning_due(Index steps, Index interval);
 
-/// The floats that `prune` needs room for.
-Index count_samples(const TrainingTable& table);
+/// The ids whose utilities decide the threshold, which is the one of that `rank` from the least.
+struct Sampling {
+    Index first;
+    Index stride;
+    Index count;  ///< 0 if each id has a row.
+    Index rank;
+};
 
-/// Hands the rows of little used ids to much used ones that have none.
+Sampling plan_sampling(const TrainingTable& table, Index steps);
+
+/// Hands the rows of little used ids to much used ones that have none. `samples` has room for them.
 void prune(const TrainingTable& table, Index steps, Index interval, float* samples);
 
 }  // namespace pestle

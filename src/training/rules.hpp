@@ -29,6 +29,18 @@ struct StepTerms {
     Value correction[2];  ///< 1 / (1 - beta^step)
 };
 
+struct UpdateRule {
+    StepTerms<float> terms;
+    float l2_decay;
+    float max_norm;
+    bool rounds_at_random;
+};
+
+/// What pruning leaves of an id's utility. It stops short of the subnormals, which are slow.
+PESTLE_INLINE float decay_utility(float utility) {
+    return utility > 1e-30F ? utility * 0.98F : 0;
+}
+
 enum class State : unsigned char { none, row, columns };
 
 template <class Value>

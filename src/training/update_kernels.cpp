@@ -4,12 +4,9 @@
 // limited and rounded. Rows come from memory at random, so each one prefetches a later one.
 #include "embedding/row_codecs.hpp"
 #include "runtime/kernel_table.hpp"
+#include "training/row_steps.hpp"
 
 namespace pestle::PESTLE_ISA {
-
-PESTLE_INLINE F32 positive_or(F32 test, F32 value, F32 otherwise) {
-    return as_float(select(as_bits(test) > splat(0), as_bits(value), as_bits(otherwise)));
-}
 
 namespace {
 
@@ -97,18 +94,6 @@ struct Row {
     }
 };
 
-PESTLE_INLINE rules::StepTerms<F32> spread_terms(const rules::StepTerms<float>& terms) {
-    return {splat(terms.one),
-            splat(terms.rate),
-            splat(terms.epsilon),
-            splat(terms.keep),
-            splat(terms.inner_decay),
-            splat(terms.trust),
-            {splat(terms.beta[0]), splat(terms.beta[1])},
-            {splat(terms.beta_complement[0]), splat(terms.beta_complement[1])},
-            {splat(terms.correction[0]), splat(terms.correction[1])}};
-}
-
 PESTLE_INLINE void prefetch_row(const StridedRows& rows, Index row, Index bytes) {
     const std::uintptr_t address =
         reinterpret_cast<std::uintptr_t>(rows.first) +
@@ -174,30 +159,16 @@ PESTLE_NOINLINE void read_row(const TableStep& table, const std::byte* stored, f
     });
 }
 
-/// Moves each value to one of its two neighbours in `Codec`, with no bias.
-template <class Codec>
-PESTLE_INLINE F32 round_at_random(F32 value, I32 random) {
-    constexpr bool kIsHalf = std::is_same_v<Codec, Float16>;
-    constexpr int kDropped = kIsHalf ? 13 : 16;
-    const I32 magnitude = magnitude_bits(value);
-    // float16's subnormals are as far apart as the numbers just above them.
-    const I32 least_normal = as_bits(splat(0x1p-14F));
-    const F32 lift =
-        as_float(kIsHalf ? select(least_normal > magnitude, least_normal, splat(0)) : splat(0));
-    const I32 lifted = min(as_bits(as_float(magnitude) + lift), splat(0x7FC00000));
-    const I32 rounded = (lifted + shift_right<32 - kDropped>(random)) & splat(-(1 << kDropped));
-    return as_float(as_bits(as_float(rounded) - lift) | (as_bits(value) ^ magnitude));
-}
-
 PESTLE_NOINLINE void write_row(const TableStep& table, const UpdateRule& rule, Index row,
                                const float* values, std::byte* stored) {
     const Index width = table.width;
     F32 scale = splat(1.0F);
     if (rule.max_norm != 0) {
-        const F32 norm = square_root(sum_along(width, [&](auto at) PESTLE_INLINE_LAMBDA {
-            return rules::square(load_f32(values + at.column));
-        }));
-        if (first_lane(norm) > rule.max_norm) scale = splat(rule.max_norm) / norm;
+        scale = limit_norm(sum_along(width,
+                                     [&](auto at) PESTLE_INLINE_LAMBDA {
+                                         return rules::square(load_f32(values + at.column));
+                                     }),
+                           rule.max_norm);
     }
     with_codec(table.dtype, [&]<class Codec>(Codec) PESTLE_INLINE_LAMBDA {
         const auto write = [&](const auto& round) PESTLE_INLINE_LAMBDA {
@@ -209,8 +180,7 @@ PESTLE_NOINLINE void write_row(const TableStep& table, const UpdateRule& rule, I
         };
         if constexpr (Codec::kSize == 2) {
             if (rule.rounds_at_random) {
-                const I32 key = splat(static_cast<std::int32_t>(
-                    mix_bits(table.seed + static_cast<std::uint64_t>(row))));
+                const I32 key = rounding_key(table.seed + static_cast<std::uint64_t>(row));
                 return write([&](F32 value, Index column) PESTLE_INLINE_LAMBDA {
                     return round_at_random<Codec>(value, noise(key, column));
                 });

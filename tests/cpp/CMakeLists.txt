@@ -77,6 +77,12 @@ if(PESTLE_MPI)
   endforeach()
 endif()
 
+# The stand-in for a GPU switches stacks, which the thread sanitizer cannot follow.
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT CMAKE_CROSSCOMPILING
+   AND NOT CMAKE_CXX_FLAGS MATCHES "sanitize=thread")
+  add_subdirectory(../cuda ../cuda)
+endif()
+
 add_library(headers_check OBJECT headers_check.cpp)
 target_link_libraries(headers_check PRIVATE pestle)
 set_target_properties(headers_check PROPERTIES CXX_STANDARD 17)

@@ -4,6 +4,7 @@
 #endif
 // MinGW's standard library suppresses these two.
 #if defined(__MINGW32__) && !defined(min)
+#include <complex>
 #include <memory>
 #include <string>
 #include <vector>

@@ -14,7 +14,7 @@ from pestle.fbgemm._types import (
     BoundsCheckMode,
     PoolingMode,
     SparseType,
-    cpu_or_meta,
+    choose_device,
     float_dtype,
     refuse_unknown,
 )
@@ -79,7 +79,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(nn.Module):
         self.embedding_specs = embedding_specs
         self.feature_table_map = list(feature_table_map or range(len(embedding_specs)))
         self.pooling_mode = pooling_mode
-        self.current_device = cpu_or_meta(device)
+        self.current_device = choose_device(device, (spec[4] for spec in embedding_specs))
         self.bounds_check_mode = bounds_check_mode
         self.row_alignment = row_alignment or 1
         self._dtype = float_dtype("output_dtype", output_dtype)
@@ -157,9 +157,9 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(nn.Module):
         if self._tables is None or self._tables[0] != address:
             entries = [
                 (
-                    rows.numpy(),
+                    rows,
                     RowSpec(_FORMATS[kind], width, "table_batched", *self._exponent),
-                    remap,
+                    remap if remap is None else remap.to(rows.device),
                     None,
                     name or None,
                 )

@@ -85,9 +85,9 @@ _PERMUTED = "Tensor? weights=None, SymInt? permuted_lengths_sum=None) -> (Tensor
 
 @_operator(f"(Tensor permute, Tensor lengths, Tensor values, {_PERMUTED}", "permute_2D_sparse_data")
 def permute_1D_sparse_data(
-    order: Tensor, lengths: Tensor, values: Tensor, weights: Tensor | None = None, _size: Any = None
+    order: Tensor, lengths: Tensor, values: Tensor, weights: Tensor | None = None, size: Any = None
 ) -> _Sparse:
-    values, lengths, weights = jagged.permute(values, lengths, order, weights)
+    values, lengths, weights = jagged.permute(values, lengths, order, weights, size=size)
     return lengths, values, weights
 
 
@@ -98,11 +98,13 @@ def permute_2D_sparse_data_input1D(
     values: Tensor,
     stride: int,
     weights: Tensor | None = None,
-    _size: Any = None,
+    size: Any = None,
 ) -> _Sparse:
     if stride == 0:
         return lengths.clone(), values.clone(), weights
-    values, lengths, weights = jagged.permute(values, lengths.view(-1, stride), order, weights)
+    values, lengths, weights = jagged.permute(
+        values, lengths.view(-1, stride), order, weights, size=size
+    )
     return lengths.view(-1), values, weights
 
 

@@ -16,7 +16,7 @@ from pestle.fbgemm._types import (
     PoolingMode,
     SparseType,
     WeightDecayMode,
-    cpu_or_meta,
+    choose_device,
     float_dtype,
     refuse_unknown,
 )
@@ -142,7 +142,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(_FlatTables):
         output_dtype: SparseType = SparseType.FP32,
         use_mtia: bool = False,
     ) -> None:
-        cpu_or_meta("mtia" if use_mtia else "cpu" if use_cpu else "cuda")
+        device = choose_device("mtia" if use_mtia else "cpu" if use_cpu else "cuda")
         super().__init__(
             embedding_specs,
             feature_table_map,
@@ -152,7 +152,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(_FlatTables):
             TrainingOptions("none"),
         )
         dtype = float_dtype("weights_precision", weights_precision)
-        self.weights = nn.Parameter(zeros([self._size], dtype, "cpu").normal_())
+        self.weights = nn.Parameter(zeros([self._size], dtype, device).normal_())
 
     def _arrays(self) -> list[Arrays]:
         return [Arrays(weights) for weights in _split(self.weights, self._shapes)]
@@ -224,7 +224,10 @@ class SplitTableBatchedEmbeddingBagsCodegen(_FlatTables):
             output_dtype,
             options,
         )
-        self.current_device = cpu_or_meta(device or ("cpu", "cuda", "mtia")[embedding_specs[0][3]])
+        self.current_device = choose_device(
+            device or ("cpu", "cuda", "mtia")[embedding_specs[0][3]],
+            (spec[2] for spec in embedding_specs),
+        )
         self.optimizer = optimizer
         self.bounds_check_mode = bounds_check_mode
         self.table_names = table_names

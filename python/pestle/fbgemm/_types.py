@@ -2,6 +2,7 @@
 
 import enum
 import types
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -146,8 +147,15 @@ def refuse_unknown(given: dict[str, Any], hints: frozenset[str], off: dict[str, 
             )
 
 
-def cpu_or_meta(device: Any) -> torch.device:
+def choose_device(device: Any, locations: Iterable[int] = ()) -> torch.device:
+    """`locations` has the EmbeddingLocation of each table."""
+    if unknown := set(locations) - {EmbeddingLocation.DEVICE, EmbeddingLocation.HOST}:
+        raise NotImplementedError(
+            f"a table is placed as {EmbeddingLocation(unknown.pop()).name}; Pestle keeps tables "
+            "in device or host memory. Give TorchRec's planner "
+            'ParameterConstraints(compute_kernels=["fused"]), or ["quant"] for serving.'
+        )
     chosen = torch.device("cpu" if device is None else device)
-    if chosen.type not in ("cpu", "meta"):
-        raise NotImplementedError(f"the device is {chosen}; Pestle supports the CPU")
+    if chosen.type not in ("cpu", "cuda", "meta"):
+        raise NotImplementedError(f"the device is {chosen}; Pestle supports the CPU and CUDA")
     return chosen

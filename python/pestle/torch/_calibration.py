@@ -45,12 +45,12 @@ class _Observer:
             pestle.choose_params(self.bounds * share, "uint8")
             for share in (1, 0.85, 0.7, 0.6, 0.5, 0.4)
         ]
-        scale, zero_point = min(
-            choices,
-            key=lambda params: float(
-                (pestle.fake_quantize(sample, *params, "uint8") - sample).double().pow(4).sum()
-            ),
-        )
+
+        def error(params: Any) -> float:
+            rounded = pestle.fake_quantize(sample, params[0], params[1], "uint8")
+            return float((rounded - sample).double().pow(4).sum())
+
+        scale, zero_point = min(choices, key=error)
         return float(scale), int(zero_point)
 
 

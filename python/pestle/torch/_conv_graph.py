@@ -6,7 +6,6 @@ image becomes codes with the parameters of its readers, so nothing more is store
 
 import contextlib
 import inspect
-import itertools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -108,7 +107,8 @@ class _Fuser:
 
     def can_wait(self, chain: list[fx.Node], last: fx.Node) -> bool:
         """Whether nothing else from the start of a chain up to `last` could change its inputs."""
-        node, fresh = chain[0].next, set()
+        node = chain[0].next
+        fresh: set[fx.Node] = set()
         while node is not last:
             is_pure = (
                 node in chain
@@ -185,7 +185,8 @@ class _Forms:
         self._settings = self._read_settings()
 
     def _read_settings(self) -> list[object]:
-        return list(itertools.chain(*map(dict.values, self._tables), [self._tables]))
+        # The last entry shifts, and so differs, when a setting is added or removed.
+        return [*(value for table in self._tables for value in table.values()), self._tables]
 
     def is_current(self) -> bool:
         return (

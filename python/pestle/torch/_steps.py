@@ -45,7 +45,7 @@ class TrainingOptions:
 
 
 def zeros(shape: Sequence[int], dtype: torch.dtype, device: Any = None) -> Tensor:
-    """Return zeros on huge pages, where random rows come from memory sooner."""
+    """Return zeros, which the CPU has on huge pages, where random rows come from memory sooner."""
     like = torch.empty(0, dtype=dtype, device=device)
     return like.new_empty(shape) if like.is_meta else _native.make_like(like, shape).zero_()
 
@@ -86,7 +86,9 @@ class _Step(torch.autograd.Function):
         tables = module._arrays()
         gradients: list[Tensor | None] = [None]
         if options.optimizer == "none":
-            gradients = [zeros(weights.shape, torch.float32) for weights in parameters]
+            gradients = [
+                zeros(weights.shape, torch.float32, weights.device) for weights in parameters
+            ]
             tables = [
                 Arrays(weights, sums, name=table.name)
                 for weights, sums, table in zip(parameters, gradients, tables, strict=True)
@@ -140,7 +142,7 @@ class TrainedTables(nn.Module):
         tables = self._arrays()
         if tables[0].weights.is_meta or self.options.optimizer == "none":
             return
-        offsets = torch.zeros(1, dtype=torch.int64, device="cpu")
+        offsets = torch.zeros(1, dtype=torch.int64, device=tables[0].weights.device)
         batch = (offsets[:0], offsets, self.mode, None, None)
         gradient = self._look_up(tables, offsets[:0], offsets, None, None)
         options = tuple(vars(self.options).values())
@@ -184,7 +186,7 @@ class TrainedTables(nn.Module):
         ids, offsets = torch.as_tensor(ids), torch.as_tensor(offsets)
         sizes = None
         if batch_sizes is not None:
-            sizes = indices(torch.as_tensor(batch_sizes), "batch_sizes")
+            sizes = indices(torch.as_tensor(batch_sizes, device="cpu"), "batch_sizes")
             sizes = sizes[:, None] if sizes.dim() == 1 else sizes
             if sizes.dim() != 2:
                 raise ValueError(f"batch_sizes has {sizes.dim()} axes; expected [features, ranks]")

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import stand_in
 import torch
 
 import ranks
@@ -54,6 +55,12 @@ def test_exchanges_the_documented_bytes(codec, size):
     tables, width, batch, share = 4, 64, 32, 1 / 2
     pooled = share * tables * batch * width * size
     assert sent[1:] == [share * tables * batch * 4, 8 * sum(ids[1::2]), pooled, pooled]
+
+
+@pytest.mark.skipif(not stand_in.IS_USABLE, reason="needs the stand-in for a GPU")
+def test_trains_and_serves_on_the_gpus_kernels():
+    for expected, found in ranks.run("torchrec_jobs.on_the_gpus_kernels", "Pestle", 2):
+        torch.testing.assert_close(found, expected, rtol=0, atol=1e-4)
 
 
 def test_a_killed_rank_ends_the_job(tmp_path):

@@ -6,6 +6,8 @@ import sys
 import warnings
 from unittest import mock
 
+import pytest
+import stand_in
 import torch
 import torch.distributed as dist
 import torchrec
@@ -213,6 +215,18 @@ def everything():
     return results
 
 
+def on_the_gpus_kernels():
+    """Return pairs of results, of which the second are from the stand-in for a GPU."""
+
+    def results():
+        ways = ("table", "column", "replicated")
+        return [losses(sharding=way) for way in ways] + [served(torch.int8, False)]
+
+    expected = results()
+    with stand_in.on_stand_in():
+        return expected, results()
+
+
 def refusals():
     """Return what a bad id raises, then an unsupported argument, then a bad id under repairs."""
 
@@ -225,6 +239,8 @@ def refusals():
             return type(error).__name__
 
     found = [outcome(), outcome(weights_precision=SparseType.INT8)]
+    with pytest.raises(NotImplementedError, match=r"MANAGED_CACHING.*compute_kernels"):
+        type(fbgemm_module([(5, 4)], "sgd"))([(5, 4, 2, 1)])
     sys.modules["pestle.fbgemm"].install(repair_ids=True)
     return [*found, outcome()]
 

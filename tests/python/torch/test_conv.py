@@ -14,7 +14,7 @@ from pestle import _native
 
 def error(found, expected):
     assert found.shape == expected.shape
-    return float((found - expected.detach()).norm() / expected.detach().norm())
+    return float((found - expected).detach().norm() / expected.detach().norm())
 
 
 def quantize(model, *shape):

@@ -1,0 +1,21 @@
+// Turning the kernels' source into code for one card: NVRTC, and the cache on disk.
+#pragma once
+
+#include <string>
+
+namespace pestle::cuda {
+
+struct KernelName {
+    const char* job;
+    const char* header;
+    int variant;
+};
+
+/// Loads NVRTC at the first success, and returns its version and path. Otherwise throws with the
+/// cause.
+std::string describe_compiler();
+
+/// Returns the binary, whose kernel is called "run". Adds to `report` if it has to compile.
+std::string kernel_image(const KernelName& name, int capability, std::string& report);
+
+}  // namespace pestle::cuda

@@ -1,0 +1,24 @@
+// Running sums and sorting, which other operations on the GPU are made of.
+#pragma once
+
+#include "cuda/queue.hpp"
+
+namespace pestle::cuda {
+
+inline Integers wide(Index* values, Index count) {
+    return {values, count, true};
+}
+
+/// As a ScanJob.
+void scan(Queue& queue, const Integers& lengths, const Integers& sums, const Faults& faults,
+          bool is_inclusive = false);
+
+struct Sorted {
+    Index* keys;
+    const std::int32_t* positions;  ///< Those of equal keys rise.
+};
+
+/// Sorts fewer than 2^31 keys from 0 to `greatest`, and may overwrite them.
+Sorted sort(Queue& queue, Index* keys, Index count, Index greatest);
+
+}  // namespace pestle::cuda
