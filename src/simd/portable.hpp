@@ -24,11 +24,15 @@ using Mask = I32;
 
 template <class Vector, class Function>
 PESTLE_INLINE Vector generate(const Function& function) {
-    Vector result;
-    for (int i = 0; i < kLanes; ++i) {
-        result.lane[i] = static_cast<std::remove_extent_t<decltype(Vector::lane)>>(function(i));
+    if constexpr (std::is_same_v<Vector, I32>) {
+        // As loops, the thousands of these in an integer tile take five times as long to compile.
+        return {{static_cast<std::uint32_t>(function(0)), static_cast<std::uint32_t>(function(1)),
+                 static_cast<std::uint32_t>(function(2)), static_cast<std::uint32_t>(function(3))}};
+    } else {
+        F32 result;
+        for (int i = 0; i < kLanes; ++i) result.lane[i] = static_cast<float>(function(i));
+        return result;
     }
-    return result;
 }
 #define PESTLE_LANES(Vector, expression) \
     generate<Vector>([&]([[maybe_unused]] int i) PESTLE_INLINE_LAMBDA { return (expression); })

@@ -177,7 +177,7 @@ class _Forms:
         self._versions = [tensor._version for tensor in self._tensors]
         owners = [own for own in module.modules() if not is_layer(own)]
         owners += {id(own.config): own.config for own in owners if hasattr(own, "config")}.values()  # type: ignore[arg-type]
-        self._tables = [
+        self._tables: list[Any] = [
             getattr(own, "__dict__", own)
             for own in owners
             if hasattr(own, "__dict__") or isinstance(own, dict)
