@@ -1,6 +1,7 @@
-"""Lookups and training steps on a GPU, against nn.EmbeddingBag and the bandwidth of a copy."""
+"""Pestle on a GPU, against PyTorch's own kernels and, for tables, the bandwidth of a copy."""
 
 import functools
+import importlib.util
 import time
 from collections.abc import Callable
 
@@ -64,10 +65,65 @@ def _measure(width: int) -> None:
     report("Adagrad step", lambda: ours(ids, offsets).backward(gradient), their_step, 20 * width)
 
 
+def _compare(job: str, own: Callable[[], object], peer: Callable[[], object]) -> None:
+    times = race({"Pestle": _queued(own), "peer": _queued(peer)}, 5, 1)
+    print(f"| {job} | | {times['Pestle']:.0f} | {times['peer'] / times['Pestle']:.2f} | |")
+
+
+def _measure_fbgemm() -> None:
+    ops = importlib.import_module("fbgemm_gpu.split_table_batched_embeddings_ops_training")
+    place = (ops.EmbeddingLocation.DEVICE, ops.ComputeDevice.CUDA)
+    theirs = ops.SplitTableBatchedEmbeddingBagsCodegen(
+        [(_ROWS, 128, *place)] * _TABLES, optimizer=ops.OptimType.EXACT_ADAGRAD
+    )
+    ours = pestle.torch.TableBatchedEmbedding([(_ROWS, 128)] * _TABLES, "adagrad")
+    ids = torch.randint(_ROWS, (_TABLES * _BATCH * _LENGTH,))
+    offsets, gradient = torch.arange(0, len(ids) + 1, _LENGTH), torch.randn(_BATCH, _TABLES * 128)
+    _compare(
+        "Adagrad step, against fbgemm_gpu",
+        lambda: ours(ids, offsets).backward(gradient),
+        lambda: theirs(ids, offsets).backward(gradient),
+    )
+
+
+def _measure_layers() -> None:
+    def step(network: nn.Module, x: torch.Tensor) -> None:
+        network(x)[0].sum().backward()
+
+    for batch, width in ((40, 500), (64, 1024)):
+        x = torch.randn(50, batch, width)
+        ours, theirs = (kind(width, width, 2) for kind in (pestle.torch.LSTM, nn.LSTM))
+        _compare(
+            f"LSTM step, {batch} x {width}",
+            functools.partial(step, ours, x),
+            functools.partial(step, theirs, x),
+        )
+    for shape in ((4096, 1024), (1, 1 << 22)):
+        x = torch.randn(shape)
+        _compare(
+            f"rfft of {shape}",
+            functools.partial(pestle.fft.rfft, x),
+            functools.partial(torch.fft.rfft, x),
+        )
+    dense = nn.Linear(4096, 4096, dtype=torch.float16).requires_grad_(False)
+    for format in ("int8", "float8", "int4"):
+        layer = pestle.torch.quantize(dense, format)
+        for rows in (1, 4096):
+            x = torch.randn(rows, 4096, dtype=torch.float16)
+            _compare(
+                f"{format} linear, {rows} rows",
+                functools.partial(layer, x),
+                functools.partial(dense, x),
+            )
+
+
 if __name__ == "__main__":
     torch.set_default_device("cuda")
     print(f"{torch.cuda.get_device_name()}\n")
     print("| Job | Width | µs | Lead over PyTorch | Of copy's bandwidth |\n|---|---|---|---|---|")
     for own_width in (64, 128):
         _measure(own_width)
+    if importlib.util.find_spec("fbgemm_gpu"):
+        _measure_fbgemm()
+    _measure_layers()
     pestle.cuda.check()

@@ -22,12 +22,19 @@ set(sources
   conv/geometry.cpp
   conv/local.cpp
   conv/winograd.cpp
+  cuda/audio.cpp
+  cuda/blas.cpp
   cuda/compiler.cpp
+  cuda/cufft.cpp
   cuda/driver.cpp
   cuda/embedding.cpp
+  cuda/fft.cpp
   cuda/jagged.cpp
+  cuda/linear.cpp
   cuda/primitives.cpp
   cuda/queue.cpp
+  cuda/recurrent.cpp
+  cuda/toolkit.cpp
   cuda/training.cpp
   embedding/batch.cpp
   embedding/lookup.cpp
@@ -42,6 +49,7 @@ set(sources
   fft/mkl.cpp
   fft/plan_cache.cpp
   fft/plans.cpp
+  fft/problem.cpp
   fft/strided.cpp
   fft/sweep.cpp
   gemm/balance.cpp

@@ -15,9 +15,12 @@
 #include <string>
 #include <vector>
 
+#include "pestle/audio.hpp"
 #include "pestle/embedding.hpp"
 #include "pestle/export.h"
 #include "pestle/jagged.hpp"
+#include "pestle/linear.hpp"
+#include "pestle/recurrent.hpp"
 #include "pestle/training.hpp"
 
 namespace pestle::cuda {
@@ -44,11 +47,11 @@ struct Component {
     std::string detail;  ///< What was found, or else what was looked for and how to install it.
 };
 
-/// Loads the driver and NVRTC if it can, and describes them and each device.
+/// Loads the driver, NVRTC, cuBLASLt and cuFFT if it can, and describes them and each device.
 PESTLE_EXPORT std::vector<Component> components();
 
-/// Adds a place, given in UTF-8, to look for NVRTC after the toolkit that CUDA_HOME or CUDA_PATH
-/// names.
+/// Adds a place, given in UTF-8, to look for libraries after the toolkit that CUDA_HOME or
+/// CUDA_PATH names.
 PESTLE_EXPORT void add_library_folder(std::string_view folder);
 
 /// Waits for the stream, and throws for a bad value that a kernel on its device has met.
@@ -95,5 +98,47 @@ PESTLE_EXPORT void permute(const ConstMatrix& values, ConstIndices lengths, std:
 PESTLE_EXPORT void regroup(const ConstMatrix* inputs, std::int64_t input_count,
                            const jagged::Columns* blocks, std::int64_t block_count,
                            const Matrix* outputs, std::int64_t output_count, const Stream& stream);
+
+/// The N x K weights of a linear layer, as the plain arrays that `PackedWeights` unpacks to.
+struct Weights {
+    /// Floats, float8_e4m3fn or int8; or uint8 codes with `groups`. Codes of 4 bits are two to a
+    /// byte, with the first in the low half.
+    ConstMatrix values{};
+    CodeParams params{};
+    GroupParams groups{};
+};
+
+/// Up to this many rows are multiplied in float, straight from the weights' codes.
+inline constexpr std::int64_t kFewRows = 8;
+
+/// `x` and `y` are floats. More than kFewRows rows are quantized to the weights' type if that is
+/// int8, or is float8 on a card that has it. They then meet a padded copy of the weights, unless N,
+/// K and the address of each row are multiples of 16.
+PESTLE_EXPORT void linear(const ConstMatrix& x, const Weights& weights, const Matrix& y,
+                          const LinearOptions& options, const Stream& stream);
+
+/// Weights are live, and gradients of `x` and of weights are float32. `lengths` and `mask` are on
+/// the device. `options.format` may also be float16, for TF32. A tape is for the device that wrote
+/// it.
+PESTLE_EXPORT void recurrent(const Recurrent& network, const ConstMatrix& x, const Matrix& y,
+                             const RecurrentState<ConstMatrix>& first,
+                             const RecurrentState<Matrix>& last, const RecurrentOptions& options,
+                             const Stream& stream);
+PESTLE_EXPORT void recurrent_backward(const Recurrent& network, const ConstMatrix& x,
+                                      const ConstMatrix& y_gradient,
+                                      const RecurrentState<ConstMatrix>& last_gradient,
+                                      const RecurrentGradients& gradients,
+                                      const RecurrentOptions& options, const Stream& stream);
+
+/// Tensors are float32 or float64, with any strides. Samples and windows have the type of spectra.
+PESTLE_EXPORT void transform(const fft::ConstTensor& x, const fft::Tensor& y,
+                             const fft::Options& options, const Stream& stream);
+PESTLE_EXPORT void stft(const ConstMatrix& samples, const audio::Framing& framing,
+                        const fft::Tensor& spectra, const Stream& stream);
+PESTLE_EXPORT void istft(const fft::ConstTensor& spectra, const audio::Framing& framing,
+                         const Matrix& samples, const Stream& stream);
+PESTLE_EXPORT void spectrogram(const ConstMatrix& samples, const audio::Framing& framing,
+                               const audio::Features& features, const fft::Tensor& out,
+                               const Stream& stream);
 
 }  // namespace pestle::cuda

@@ -807,6 +807,39 @@ PESTLE_EXPORT pestle_status pestle_cuda_regroup(const pestle_matrix* inputs, int
                                                 const pestle_columns* blocks, int64_t block_count,
                                                 const pestle_matrix* outputs, int64_t output_count,
                                                 const pestle_stream* stream);
+PESTLE_EXPORT pestle_status pestle_cuda_fft(pestle_tensor x, pestle_tensor y,
+                                            const pestle_fft_options* options,
+                                            const pestle_stream* stream);
+PESTLE_EXPORT pestle_status pestle_cuda_stft(pestle_matrix samples, pestle_framing framing,
+                                             pestle_tensor spectra, const pestle_stream* stream);
+PESTLE_EXPORT pestle_status pestle_cuda_istft(pestle_tensor spectra, pestle_framing framing,
+                                              pestle_matrix samples, const pestle_stream* stream);
+PESTLE_EXPORT pestle_status pestle_cuda_spectrogram(pestle_matrix samples, pestle_framing framing,
+                                                    pestle_audio_features features,
+                                                    pestle_tensor out, const pestle_stream* stream);
+PESTLE_EXPORT pestle_status pestle_cuda_recurrent(pestle_recurrent_network network, pestle_matrix x,
+                                                  pestle_matrix y,
+                                                  const pestle_recurrent_state* first,
+                                                  const pestle_recurrent_state* last,
+                                                  const pestle_recurrent_options* options,
+                                                  const pestle_stream* stream);
+PESTLE_EXPORT pestle_status pestle_cuda_recurrent_backward(
+    pestle_recurrent_network network, pestle_matrix x, pestle_matrix y_gradient,
+    const pestle_recurrent_state* last_gradient, pestle_matrix x_gradient,
+    const pestle_recurrent_state* first_gradient, const pestle_recurrent_layer* layer_gradients,
+    const pestle_recurrent_options* options, const pestle_stream* stream);
+
+/* As pestle::cuda::Weights. `groups` is for uint8 values. */
+typedef struct pestle_cuda_weights {
+    pestle_matrix values;
+    pestle_code_params params;
+    pestle_group_params groups;
+} pestle_cuda_weights;
+
+PESTLE_EXPORT pestle_status pestle_cuda_linear(pestle_matrix x, const pestle_cuda_weights* weights,
+                                               pestle_matrix y, pestle_activation activation,
+                                               const pestle_linear_options* options,
+                                               const pestle_stream* stream);
 
 #ifdef __cplusplus
 }

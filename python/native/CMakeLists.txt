@@ -4,7 +4,7 @@ pestle_require(PESTLE_PYTHON nanobind "Build with pip, or set nanobind_ROOT" CON
 
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
   array.cpp
-  conv.cpp cuda.cpp
+  conv.cpp cuda.cpp cuda_linear.cpp cuda_op.cpp
   embedding.cpp
   fft.cpp
   jagged.cpp

@@ -155,8 +155,9 @@ Array Array::of_indices(nb::handle object, const char* name, Reach reach) {
     return array;
 }
 
-std::optional<Array> Array::if_signal(nb::handle object, bool needs_complex) {
+std::optional<Array> Array::if_signal(nb::handle object, bool needs_complex, Reach reach) {
     Array array(object);
+    array.reach_ = reach;
     if (array.describe() && (array.dtype() == DType::float32 || array.dtype() == DType::float64) &&
         (array.is_complex() ? !array.is_tensor_ || !is_conjugated(object) : !needs_complex))
         return array;
@@ -164,10 +165,11 @@ std::optional<Array> Array::if_signal(nb::handle object, bool needs_complex) {
 }
 
 Array Array::of_signal(nb::handle object, bool needs_complex) {
-    if (std::optional<Array> array = if_signal(object, needs_complex)) return *std::move(array);
+    if (std::optional<Array> array = if_signal(object, needs_complex, Reach::any))
+        return *std::move(array);
     nb::object converted = helper("signal")(object, needs_complex);
     const bool is_tensor = !converted.type().is(numpy->array_type);
-    return {std::move(converted), is_tensor, "x", Reach::host, true};
+    return {std::move(converted), is_tensor, "x", Reach::any, true};
 }
 
 Array Array::make_signal(std::span<const Index> shape, DType dtype, bool is_complex) const {
@@ -209,6 +211,17 @@ Array Array::make_plain(std::span<const Index> shape, DType dtype) {
 
 Array Array::make(std::span<const Index> shape, DType dtype) const {
     return make_signal(shape, dtype, false);
+}
+
+Array Array::beside(nb::handle object, const char* name) const {
+    Array array(object, name, reach());
+    array.expect_device(device());
+    return array;
+}
+
+nb::object Array::fetch(nb::handle object, bool takes_type) const {
+    return is_on_gpu() && !object.is_none() ? helper("fetch")(object, object_, takes_type)
+                                            : nb::borrow(object);
 }
 
 void Array::expect_device(int device) const {

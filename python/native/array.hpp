@@ -73,14 +73,22 @@ public:
     /// Views consecutive int32 or int64 values, or a copy if `object` has other integers.
     static Array of_indices(nb::handle object, const char* name, Reach reach = Reach::host);
 
-    /// Views real or complex numbers in float32 or float64, or a copy in the nearest of those.
+    /// Views real or complex numbers on any device in float32 or float64, or a copy in the nearest
+    /// of those.
     static Array of_signal(nb::handle object, bool needs_complex);
 
     /// The same where it takes no copy.
-    static std::optional<Array> if_signal(nb::handle object, bool needs_complex);
+    static std::optional<Array> if_signal(nb::handle object, bool needs_complex, Reach reach);
 
     /// A new NumPy array, which is quicker to make and to read than a tensor.
     static Array make_plain(std::span<const Index> shape, DType dtype);
+
+    /// Views an argument that has to be on this one's device.
+    [[nodiscard]] Array beside(nb::handle object, const char* name) const;
+
+    /// If this is on a GPU, `object` as a tensor there, perhaps of this one's type. Otherwise, or
+    /// for None, `object`.
+    [[nodiscard]] nb::object fetch(nb::handle object, bool takes_type = false) const;
 
     /// A new dense array of the same kind as this one.
     [[nodiscard]] Array make(std::span<const Index> shape, DType dtype) const;
@@ -94,6 +102,8 @@ public:
     [[nodiscard]] bool is_tensor() const { return is_tensor_; }
     [[nodiscard]] int device() const { return geometry_.device; }
     [[nodiscard]] bool is_on_gpu() const { return device() >= 0; }
+    /// That of the other arguments of a call.
+    [[nodiscard]] Reach reach() const { return is_on_gpu() ? Reach::any : Reach::host; }
     /// Raises unless this is on `device`.
     void expect_device(int device) const;
     [[nodiscard]] DType dtype() const { return geometry_.dtype; }
@@ -171,6 +181,10 @@ public:
         if (!object.is_none()) emplace(object, name, reach);
     }
 
+    OptionalArray(nb::handle object, const char* name, const Array& neighbour) {
+        if (!object.is_none()) emplace(neighbour.beside(object, name));
+    }
+
     ConstMatrix matrix() { return has_value() ? ConstMatrix(value().matrix()) : ConstMatrix(); }
 
     template <class T>
@@ -182,8 +196,9 @@ public:
 /// Indices that may be None.
 class OptionalIndices {
 public:
-    OptionalIndices(nb::handle object, const char* name) {
-        if (!object.is_none()) view_ = array_.emplace(Array::of_indices(object, name)).indices();
+    OptionalIndices(nb::handle object, const char* name, Reach reach = Reach::host) {
+        if (!object.is_none())
+            view_ = array_.emplace(Array::of_indices(object, name, reach)).indices();
     }
 
     operator ConstIndices() const { return view_; }
@@ -214,6 +229,8 @@ inline Index last_offset(ConstIndices offsets) {
 
 void bind_conv(nb::module_& module);
 void bind_cuda(nb::module_& module);
+void bind_cuda_linear(nb::module_& module);
+void bind_cuda_op(nb::module_& module);
 void bind_embedding(nb::module_& module);
 void bind_fft(nb::module_& module);
 void bind_jagged(nb::module_& module);

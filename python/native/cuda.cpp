@@ -27,7 +27,9 @@ void bind_cuda(nb::module_& module) {
     module.def(
         "is_on_gpu",
         [](nb::handle array) {
-            return has_plain_type(array) && Array(array, "an array", Reach::any).is_on_gpu();
+            Geometry geometry;
+            return has_plain_type(array) && describe_tensor(array, geometry, Reach::any) &&
+                   geometry.device >= 0;
         },
         nb::arg().none());
     module.def("cuda_components", [] {

@@ -5,6 +5,7 @@
 
 #include <climits>
 
+#include "cuda.hpp"
 #include "torch_bridge.hpp"
 
 namespace pestle::python {
@@ -81,8 +82,12 @@ nb::object transform(const Array& in, int kind_number, bool inverse, const nb::t
     }
     const Array out =
         in.make_signal({shape.data(), in.shape().size()}, in.dtype(), kind != Kind::from_spectrum);
-    compute(10 * count_elements(out.shape()),
-            [&] { fft::transform(in.tensor(), out.tensor(), options); });
+    if (in.is_on_gpu()) {
+        cuda::transform(in.tensor(), out.tensor(), options, Gpu(in));
+    } else {
+        compute(10 * count_elements(out.shape()),
+                [&] { fft::transform(in.tensor(), out.tensor(), options); });
+    }
     return out.object();
 }
 
@@ -96,14 +101,15 @@ nb::object transform_any(nb::handle x, int kind, bool inverse, const nb::tuple& 
 nb::object transform_tensor(nb::handle x, int kind, bool inverse, const nb::tuple& lengths,
                             const nb::tuple& axes, std::optional<std::string_view> norm) {
     const std::optional<Array> in =
-        Array::if_signal(x, static_cast<Kind>(kind) == Kind::from_spectrum);
+        Array::if_signal(x, static_cast<Kind>(kind) == Kind::from_spectrum, Reach::host);
     return in && in->is_tensor() ? transform(*in, kind, inverse, lengths, axes, norm, INT_MAX)
                                  : nb::none();
 }
 
 /// From (length, hop, window, padding, is_normalized).
 struct Framing : audio::Framing {
-    explicit Framing(const nb::tuple& fields) : kept(fields[2], "the window") {
+    Framing(const nb::tuple& fields, const Array& in)
+        : kept(in.fetch(fields[2], true), "the window", in) {
         static_cast<audio::Framing&>(*this) = {
             as_index(fields[0]), as_index(fields[1]), kept.matrix(),
             static_cast<audio::Padding>(nb::cast<int>(fields[3])), nb::cast<bool>(fields[4])};
@@ -117,51 +123,60 @@ nb::object stft(nb::handle x, const nb::tuple& fields) {
     Array in = Array::of_signal(x, false);
     if (in.is_complex() || in.axes() == 0)
         throw nb::type_error("x is complex or has no axes; expected real samples");
-    const Framing framing(fields);
+    const Framing framing(fields, in);
     const ConstMatrix samples = in.matrix();
     const Index frames = audio::count_frames(framing, samples.cols);
     const Index frequencies = framing.length / 2 + 1;
     const Array out =
         in.make_signal(Shape{in.with_columns(frames), {&frequencies, 1}}, in.dtype(), true);
-    compute(10 * size_of(samples), [&] {
-        audio::stft(samples, framing,
-                    {out.tensor().data,
-                     in.dtype(),
-                     true,
-                     {samples.rows, frequencies, frames},
-                     {frames * frequencies, 1, frequencies}},
-                    in.executor());
-    });
+    const Index shape[] = {samples.rows, frequencies, frames};
+    const Index strides[] = {frames * frequencies, 1, frequencies};
+    const fft::Tensor spectra(out.tensor().data, in.dtype(), true, {shape, 3}, {strides, 3});
+    if (in.is_on_gpu()) {
+        cuda::stft(samples, framing, spectra, Gpu(in));
+    } else {
+        compute(10 * size_of(samples),
+                [&] { audio::stft(samples, framing, spectra, in.executor()); });
+    }
     return out.object();
 }
 
 /// `x` is [signals, frequencies, frames].
 nb::object istft(nb::handle x, const nb::tuple& fields, Index length) {
     const Array in = Array::of_signal(x, true);
-    const Framing framing(fields);
+    const Framing framing(fields, in);
     Array out = in.make_signal(std::array{in.shape().front(), length}, in.dtype(), false);
     const Matrix samples = out.matrix();
-    compute(10 * size_of(samples),
-            [&] { audio::istft(in.tensor(), framing, samples, in.executor()); });
+    if (in.is_on_gpu()) {
+        cuda::istft(in.tensor(), framing, samples, Gpu(in));
+    } else {
+        compute(10 * size_of(samples),
+                [&] { audio::istft(in.tensor(), framing, samples, in.executor()); });
+    }
     return out.object();
 }
 
 nb::object spectrogram(nb::handle x, const nb::tuple& fields, bool is_power, nb::handle filters,
                        float log_scale, float floor) {
-    Array in(x, "the samples");
+    Array in(x, "the samples", Reach::any);
+    if (in.is_on_gpu() && is_float(in.dtype()))
+        in = in.beside(in.object().attr("float")(), "the samples");
     if (in.axes() == 0) raise_value_error("the samples have no axes; expected at least one");
-    const Framing framing(fields);
-    OptionalArray weights(filters, "the filters");
+    const Framing framing(fields, in);
+    OptionalArray weights(in.fetch(filters), "the filters", in);
     const audio::Features features{is_power, weights.matrix(), log_scale, floor};
     const ConstMatrix samples = in.matrix();
     const Index frames = audio::count_frames(framing, samples.cols);
     const Index rows = weights ? features.filters.rows : framing.length / 2 + 1;
     const Array out = in.make(Shape{in.with_columns(rows), {&frames, 1}}, DType::float32);
-    compute(10 * size_of(samples), [&] {
-        audio::spectrogram(samples, framing, features,
-                           {out.tensor().data, DType::float32, false, {samples.rows, rows, frames}},
-                           in.executor());
-    });
+    const Index shape[] = {samples.rows, rows, frames};
+    const fft::Tensor target(out.tensor().data, DType::float32, false, {shape, 3});
+    if (in.is_on_gpu()) {
+        cuda::spectrogram(samples, framing, features, target, Gpu(in));
+    } else {
+        compute(10 * size_of(samples),
+                [&] { audio::spectrogram(samples, framing, features, target, in.executor()); });
+    }
     return without_backward(out, {x, fields[2], filters});
 }
 

@@ -32,6 +32,8 @@ NB_MODULE(_native, module) {
 
     python::bind_conv(module);
     python::bind_cuda(module);
+    python::bind_cuda_linear(module);
+    python::bind_cuda_op(module);
     python::bind_embedding(module);
     python::bind_fft(module);
     python::bind_jagged(module);

@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "cuda.hpp"
 #include "packed.hpp"
 #include "torch_bridge.hpp"
 
@@ -18,8 +19,8 @@ class Call {
 public:
     Call(const nb::tuple& described, nb::handle input, const nb::tuple& layout,
          const nb::tuple& mode)
-        : x(input, "the input"),
-          lengths_(layout[1], "lengths"),
+        : x(input, "the input", Reach::any),
+          lengths_(x.fetch(layout[1]), "lengths", x.reach()),
           batch_sizes_(layout[3], "batch_sizes") {
         network = {static_cast<Cell>(nb::cast<int>(described[0])),
                    static_cast<Direction>(nb::cast<int>(described[1]))};
@@ -43,24 +44,25 @@ public:
         if (!layout[1].is_none() && ConstIndices(lengths_).size != count)
             raise_value_error("lengths has {} values; expected {}", ConstIndices(lengths_).size,
                               count);
-        options = {{count, batch_first, lengths_, read(layout[2], "the mask", kMaxAxes), sizes},
-                   nb::cast<double>(mode[1]),
-                   nb::cast<std::uint64_t>(mode[2]),
-                   static_cast<Format>(nb::cast<int>(mode[0])),
-                   nullptr,
-                   x.executor()};
+        options = {
+            {count, batch_first, lengths_, read(x.fetch(layout[2]), "the mask", kMaxAxes), sizes},
+            nb::cast<double>(mode[1]),
+            nb::cast<std::uint64_t>(mode[2]),
+            static_cast<Format>(nb::cast<int>(mode[0])),
+            nullptr,
+            x.executor()};
         rows = x.matrix();
     }
 
     ConstMatrix read(nb::handle object, const char* name, int column_axes = 1) {
         if (object.is_none()) return {};
-        Array array(object, name);
+        Array array = x.beside(object, name);
         return keep(array, array.matrix(column_axes));
     }
 
     ConstMatrix read_state(nb::handle object, const char* name, Index columns) {
         if (object.is_none()) return {};
-        Array array(object, name);
+        Array array = x.beside(object, name);
         if (const Shape expected = state_shape(columns);
             !std::ranges::equal(array.shape(), std::span<const Index>(expected)))
             raise_value_error("{} has shape {}; expected {}", name, as_tuple(array.shape()),
@@ -111,8 +113,9 @@ private:
 
     RecurrentWeights read_weights(nb::handle object) {
         if (object.is_none()) return {};
-        Array array(object, "a weight");
-        if (array.dtype() == DType::uint8) return keep(array, Packed::view(array));
+        Array array = x.beside(object, "a weight");
+        if (array.dtype() == DType::uint8 && !x.is_on_gpu())
+            return keep(array, Packed::view(array));
         return keep(array, array.matrix());
     }
 
@@ -140,12 +143,16 @@ nb::list forward(const nb::tuple& described, nb::handle x, nb::handle hidden, nb
     const Index tape = keeps_tape ? tape_size(call.network, y.rows) : 0;
     call.options.tape =
         static_cast<float*>(call.make(results, keeps_tape, {&tape, 1}, DType::float32).data);
-    compute(call.operations(),
-            [&] { recurrent(call.network, call.rows, y, first, last, call.options); });
+    if (call.x.is_on_gpu()) {
+        cuda::recurrent(call.network, call.rows, y, first, last, call.options, Gpu(call.x));
+    } else {
+        compute(call.operations(),
+                [&] { recurrent(call.network, call.rows, y, first, last, call.options); });
+    }
     for (std::size_t n = 0; n < 3 && call.x.is_tensor(); ++n) {
         if (!results[n].is_none())
-            results[n] =
-                without_backward(Array::of_tensor(results[n], "a result"), {x, hidden, cell});
+            results[n] = without_backward(Array::of_tensor(results[n], "a result", call.x.reach()),
+                                          {x, hidden, cell});
     }
     return results;
 }
@@ -155,7 +162,7 @@ nb::list backward(const nb::tuple& described, nb::handle x, const nb::tuple& lay
                   const nb::tuple& mode, nb::handle tape, const nb::tuple& given,
                   const nb::tuple& wanted) {
     Call call(described, x, layout, mode);
-    Array kept(tape, "the tape");
+    Array kept = call.x.beside(tape, "the tape");
     call.options.tape = kept.elements<float>(tape_size(call.network, call.rows.rows));
     const ConstMatrix y = call.read(given[0], "the gradient");
     const RecurrentState<ConstMatrix> last{call.read(given[1], "a state's gradient"),
@@ -176,8 +183,14 @@ nb::list backward(const nb::tuple& described, nb::handle x, const nb::tuple& lay
             {like(layer.input.live), like(layer.hidden.live), make({&layer.input_bias.cols, 1}),
              make({&layer.hidden_bias.cols, 1}), like(layer.projection.live)});
     }
-    compute(call.operations(),
-            [&] { recurrent_backward(call.network, call.rows, y, last, gradients, call.options); });
+    if (call.x.is_on_gpu()) {
+        cuda::recurrent_backward(call.network, call.rows, y, last, gradients, call.options,
+                                 Gpu(call.x));
+    } else {
+        compute(call.operations(), [&] {
+            recurrent_backward(call.network, call.rows, y, last, gradients, call.options);
+        });
+    }
     return results;
 }
 

@@ -111,6 +111,12 @@ def complete_offsets(ids: Array, starts: Array | None) -> Array:
     return torch.arange(ids.shape[:-1].numel() + 1, device=ids.device) * ids.shape[-1]
 
 
+def fetch(value: Array, like: Array, takes_type: bool) -> Array:
+    """Return `value` as a tensor on the device of `like`, and perhaps with its precision."""
+    dtype = like.dtype.to_real() if takes_type else None
+    return sys.modules["torch"].as_tensor(value, dtype=dtype, device=like.device)
+
+
 def find_cuda() -> None:
     importlib.import_module("pestle.cuda")._add_folders()
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pestle import _native, _packed
-from pestle._arrays import Array, DType, dtype_number, floats, integers, scaling
+from pestle import _native, _packed, _placed
+from pestle._arrays import Array, DType, dtype_number, fetch, floats, integers, scaling
 from pestle._imports import Groups, as_bytes, of_gguf, of_matmul_nbits
 
 
@@ -26,6 +26,9 @@ class Linear:
     `activation` is None, "relu", "gelu", "gelu_tanh" or "silu". The layer keeps no reference to its
     arguments, and any number of threads may call it at once.
     """
+
+    _on_gpu: tuple[Any, Array] | None = None
+    """The weights and the bias."""
 
     def __init__(
         self,
@@ -159,6 +162,12 @@ class Linear:
         of 8-bit `x`. The (scale, zero_point) of 8-bit `x` is `input_params`, and that of an 8-bit
         result is `output_params`.
         """
+        if self._on_gpu is not None:
+            if input_params is not None or output_params is not None:
+                raise ValueError("there are 8-bit parameters; expected floats in and out on a GPU")
+            gpu, bias = self._on_gpu
+            number = None if dtype is None else dtype_number(dtype)
+            return gpu.multiply(x, bias, self._activation, residual, number)
         return _native.linear(
             x,
             self._packed,
@@ -169,6 +178,20 @@ class Linear:
             None if output_params is None else scaling(*output_params),
             None if dtype is None else dtype_number(dtype),
         )
+
+    def to(self, device: Any) -> Linear:
+        """Return the layer for arrays on the CPU, or for tensors on a CUDA device."""
+        moved = object.__new__(type(self))
+        vars(moved).update(vars(self), _on_gpu=None)
+        if str(device) != "cpu":
+            if self._bias is not None and self._bias.dtype == np.int32:
+                raise ValueError("the bias is int32; expected floats on a GPU")
+            packed = _placed.move(self._packed, device)
+            moved._on_gpu = (
+                packed.placed.gpu,
+                None if self._bias is None else fetch(self._bias, packed, False),
+            )
+        return moved
 
     @property
     def format(self) -> str:

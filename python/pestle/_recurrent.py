@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pestle import _native
-from pestle._arrays import Array, floats, plain
+from pestle._arrays import Array, floats, is_tensor, plain
 
 LSTM_CELL, GRU_CELL, RETURNN_CELL = range(3)
 FORWARD, BACKWARD, BOTH = range(3)
-FLOAT32, BFLOAT16 = 0, 2
+FLOAT32, FLOAT16, BFLOAT16 = range(3)
 """The values of the C++ enumerations."""
 
 PARTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
@@ -34,9 +34,14 @@ def pack_weight(name: str, weight: Array, cell: int, format: str) -> Array:
 
 def frame_mask(mask: Array, x: Array) -> Array:
     """Return a mask of zeros and ones as bytes."""
-    values = floats(mask, "mask")
+    # Checking the values would wait for the device.
+    values: Array = (
+        mask if (is_on_gpu := _native.is_on_gpu(x) and is_tensor(mask)) else floats(mask, "mask")
+    )
     if values.shape != tuple(x.shape[:-1]):
-        raise ValueError(f"mask has shape {values.shape}; expected {tuple(x.shape[:-1])}")
+        raise ValueError(f"mask has shape {tuple(values.shape)}; expected {tuple(x.shape[:-1])}")
+    if is_on_gpu:
+        return (values != 0).byte()
     if not np.isin(values, (0, 1)).all():
         raise ValueError("mask has other values; expected only 0 and 1")
     return values.astype(np.uint8)

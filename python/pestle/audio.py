@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pestle import _native
-from pestle._arrays import Array, floats, is_tensor, plain, signal
+from pestle._arrays import Array, fetch, floats, is_tensor, plain, signal
 
 __all__ = [
     "Spectrogram",
@@ -30,13 +30,26 @@ def hann_window(length: int) -> NDArray[np.float64]:
     return np.hanning(length + 1)[:-1]
 
 
+@functools.lru_cache(64)
+def _hann_on_gpu(length: int, device: Any) -> Array:
+    return sys.modules["torch"].from_numpy(hann_window(length)).to(device)
+
+
 def _framing(
-    n_fft: int, hop: int | None, window: Array, padding: str | None, normalized: bool
+    n_fft: int,
+    hop: int | None,
+    window: Array,
+    padding: str | None,
+    normalized: bool,
+    x: Array = None,
 ) -> tuple[Any, ...]:
     if padding not in _PADDINGS:
         raise ValueError(f"padding is {padding!r}; expected reflect, zeros or None")
     hop = max(n_fft // 4, 1) if hop is None else hop
-    window = hann_window(n_fft) if window is None else signal(window, False)
+    if window is not None:
+        window = signal(window, False)
+    else:
+        window = _hann_on_gpu(n_fft, x.device) if _native.is_on_gpu(x) else hann_window(n_fft)
     return n_fft, hop, window, _PADDINGS.index(padding), bool(normalized)
 
 
@@ -62,7 +75,7 @@ def stft(
     each end, which centres the frames; it is "reflect", "zeros" or None.
     """
     _refuse_gradients(x, window)
-    return _native.stft(x, _framing(n_fft, hop, window, padding, normalized)).swapaxes(-1, -2)
+    return _native.stft(x, _framing(n_fft, hop, window, padding, normalized, x)).swapaxes(-1, -2)
 
 
 def istft(
@@ -77,7 +90,8 @@ def istft(
 ) -> Array:
     """Undo `stft`, for `length` samples. A sample that no window covers is zero."""
     _refuse_gradients(spectra, window)
-    framing, spectra = _framing(n_fft, hop, window, padding, normalized), plain(spectra, "spectra")
+    spectra = plain(spectra, "spectra")
+    framing = _framing(n_fft, hop, window, padding, normalized, spectra)
     if spectra.ndim < 2:
         raise ValueError(f"spectra has shape {spectra.shape}; expected [..., frequencies, frames]")
     *batch, frequencies, frames = spectra.shape
@@ -136,9 +150,18 @@ class Spectrogram:
             _LOGS[log] * (2 / power if log == "dB" else 1),
             floor,
         )
+        self._on_gpus: dict[Any, tuple[Any, ...]] = {}
 
     def __call__(self, x: Array) -> Array:
-        return _native.spectrogram(x, self._framing, *self._features)
+        if not _native.is_on_gpu(x):
+            return _native.spectrogram(x, self._framing, *self._features)
+        if x.device not in self._on_gpus:
+            framing, features = (
+                tuple(fetch(v, x, False) if isinstance(v, np.ndarray) else v for v in values)
+                for values in (self._framing, self._features)
+            )
+            self._on_gpus[x.device] = (framing, *features)
+        return _native.spectrogram(x, *self._on_gpus[x.device])
 
     def stream(self) -> "Stream":
         return Stream(self)
@@ -197,6 +220,8 @@ def _whisper_spectrogram(bands: int) -> Spectrogram:
 def whisper_features(x: Array, bands: int = 80) -> Array:
     """Return Whisper's input for samples at 16 kHz. Its models expect 480,000 of them."""
     levels = _whisper_spectrogram(bands)(x)[..., :-1]
+    if _native.is_on_gpu(levels):
+        return (levels.maximum(levels.amax((-2, -1), keepdim=True) - 8) + 4) * 0.25
     values = np.asarray(levels)
     np.maximum(values, values.max((-2, -1), keepdims=True, initial=-np.inf) - 8, out=values)
     values += 4

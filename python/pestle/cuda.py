@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 from pestle import _native
 
-_PIP_FOLDERS = (
-    ("cu13/bin/x86_64", "cuda_nvrtc/bin")
-    if sys.platform == "win32"
-    else ("cu13/lib", "cuda_nvrtc/lib")
-)
+_PIP_FOLDERS = [
+    "cu13/bin/x86_64" if sys.platform == "win32" else "cu13/lib",
+    *(
+        f"{part}/{'bin' if sys.platform == 'win32' else 'lib'}"
+        for part in ("cuda_nvrtc", "cublas", "cufft")
+    ),
+]
 
 
 class Component(NamedTuple):
@@ -24,7 +26,7 @@ class Component(NamedTuple):
 
 @functools.cache
 def _add_folders() -> None:
-    """Tell the library where pip and conda put NVRTC."""
+    """Tell the library where pip and conda put NVIDIA's libraries."""
     for packages in (*sys.path, site.getusersitepackages()):
         for inner in _PIP_FOLDERS:
             if (
@@ -37,7 +39,7 @@ def _add_folders() -> None:
 
 
 def components() -> dict[str, Component]:
-    """Return the driver, NVRTC and each device by name. This loads what it finds."""
+    """Return the driver, each library and each device by name. This loads what it finds."""
     _add_folders()
     return {name: Component(found, detail) for name, found, detail in _native.cuda_components()}
 

@@ -132,20 +132,6 @@ private:
     Executor* executor_;
 };
 
-/// Checks a call, and returns its output.
-fft::Strided check_analysis(const Check& check, const ConstMatrix& samples, const Framing& framing,
-                            const fft::Tensor& given, bool is_complex, Index rows) {
-    check.input("samples", samples);
-    check.floats("samples", samples.dtype);
-    const Index frames = count_frames(framing, samples.cols);
-    const fft::Strided out =
-        check_frames(check, "the output", given, is_complex, samples.rows, rows);
-    out.check_output(check, "the output");
-    check.that(out.shape[2] == frames, "the output has ", out.shape[2], " frames; expected ",
-               frames);
-    return out;
-}
-
 /// The run of weights in each row of `filters` that are not zero.
 std::vector<fft::Band> find_bands(const DenseInput& filters) {
     std::vector<fft::Band> bands;
@@ -198,6 +184,36 @@ fft::Strided check_frames(const Check& check, const char* name, const fft::Const
     return array;
 }
 
+fft::Strided check_analysis(const Check& check, const ConstMatrix& samples, const Framing& framing,
+                            const fft::Tensor& given, bool is_complex, Index rows) {
+    check.input("samples", samples);
+    check.floats("samples", samples.dtype);
+    const Index frames = count_frames(framing, samples.cols);
+    const fft::Strided out =
+        check_frames(check, "the output", given, is_complex, samples.rows, rows);
+    out.check_output(check, "the output");
+    check.that(out.shape[2] == frames, "the output has ", out.shape[2], " frames; expected ",
+               frames);
+    return out;
+}
+
+fft::Strided check_spectrogram(const Check& check, const ConstMatrix& samples,
+                               const Framing& framing, const Features& features,
+                               const fft::Tensor& out) {
+    const Index frequencies = framing.length / 2 + 1;
+    const Index rows = is_given(features.filters) ? features.filters.rows : frequencies;
+    const fft::Strided target = check_analysis(check, samples, framing, out, false, rows);
+    check.type("the output", target.dtype, target.dtype == DType::float32, "float32");
+    check.that(features.log_scale == 0 || (features.floor >= FLT_MIN && features.floor <= FLT_MAX),
+               "the floor is ", features.floor, "; expected a normal float above 0");
+    if (is_given(features.filters)) {
+        check.input("the filters", features.filters);
+        check.floats("the filters", features.filters.dtype);
+        check.shape("the filters", features.filters, rows, frequencies);
+    }
+    return target;
+}
+
 Index count_frames(const Framing& framing, Index samples) {
     constexpr Check check("framing");
     check_framing(check, framing);
@@ -227,17 +243,9 @@ void stft(const ConstMatrix& samples, const Framing& framing, const fft::Tensor&
 void spectrogram(const ConstMatrix& samples, const Framing& framing, const Features& features,
                  const fft::Tensor& out, Executor* executor) {
     constexpr Check check("spectrogram");
+    const fft::Strided target = check_spectrogram(check, samples, framing, features, out);
     const Index frequencies = framing.length / 2 + 1;
-    const Index rows = is_given(features.filters) ? features.filters.rows : frequencies;
-    const fft::Strided target = check_analysis(check, samples, framing, out, false, rows);
-    check.type("the output", target.dtype, target.dtype == DType::float32, "float32");
-    check.that(features.log_scale == 0 || (features.floor >= FLT_MIN && features.floor <= FLT_MAX),
-               "the floor is ", features.floor, "; expected a normal float above 0");
-    if (is_given(features.filters)) {
-        check.input("the filters", features.filters);
-        check.floats("the filters", features.filters.dtype);
-        check.shape("the filters", features.filters, rows, frequencies);
-    }
+    const Index rows = target.shape[1];
     if (target.is_empty) return;
 
     const KernelTable& table = kernels();

@@ -20,4 +20,11 @@ void write_window(const Framing& framing, DType dtype, void* target);
 fft::Strided check_frames(const Check& check, const char* name, const fft::ConstTensor& given,
                           bool is_complex, Index signals, Index rows);
 
+/// These two check a call, and return its output.
+fft::Strided check_analysis(const Check& check, const ConstMatrix& samples, const Framing& framing,
+                            const fft::Tensor& given, bool is_complex, Index rows);
+fft::Strided check_spectrogram(const Check& check, const ConstMatrix& samples,
+                               const Framing& framing, const Features& features,
+                               const fft::Tensor& out);
+
 }  // namespace pestle::audio

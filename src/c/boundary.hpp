@@ -62,6 +62,10 @@ inline Indices as_indices(const pestle_indices& indices) {
             is_zeroed ? DType::int64 : as_enum<DType>(indices.dtype), indices.size};
 }
 
+inline cuda::Stream as_stream(const pestle_stream* stream) {
+    return stream != nullptr ? cuda::Stream{stream->handle, stream->device} : cuda::Stream{};
+}
+
 /// The results of `convert` on an array of `count` structs.
 template <class To, class From, class Convert>
 std::vector<To> convert_all(const char* operation, const char* name, const From* first,

@@ -3,14 +3,6 @@
 using namespace pestle;
 using namespace pestle::c;
 
-namespace {
-
-cuda::Stream as_stream(const pestle_stream* stream) {
-    return stream != nullptr ? cuda::Stream{stream->handle, stream->device} : cuda::Stream{};
-}
-
-}  // namespace
-
 pestle_status pestle_cuda_check(const pestle_stream* stream) {
     return guard([&] { cuda::check(as_stream(stream)); });
 }

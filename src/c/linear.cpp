@@ -3,6 +3,18 @@
 using namespace pestle;
 using namespace pestle::c;
 
+namespace {
+
+CodeParams as_params(const pestle_code_params& params) {
+    return {params.scales, params.zero_points, params.input_scales, params.shares, params.common};
+}
+
+GroupParams as_groups(const pestle_group_params& groups) {
+    return {groups.bits, groups.size, as_matrix(groups.scales), as_matrix(groups.zero_points)};
+}
+
+}  // namespace
+
 pestle_status pestle_matmul_int8(pestle_matrix a, pestle_matrix b, pestle_matrix c,
                                  const pestle_matmul_options* options,
                                  const pestle_executor* executor) {
@@ -30,10 +42,8 @@ pestle_status pestle_linear_from_codes(pestle_matrix codes, pestle_code_params p
                                        const float* bias, pestle_activation activation,
                                        const pestle_executor* executor, pestle_linear** layer) {
     return create("pestle_linear_from_codes", "layer", layer, [&] {
-        const PackedWeights weights = PackedWeights::from_codes(
-            as_matrix(codes),
-            {params.scales, params.zero_points, params.input_scales, params.shares, params.common},
-            HostExecutor(executor).get());
+        const PackedWeights weights = PackedWeights::from_codes(as_matrix(codes), as_params(params),
+                                                                HostExecutor(executor).get());
         return Linear(weights, bias, as_enum<Activation>(activation));
     });
 }
@@ -52,11 +62,9 @@ pestle_status pestle_linear_from_groups(pestle_matrix codes, pestle_group_params
                                         const float* bias, pestle_activation activation,
                                         const pestle_executor* executor, pestle_linear** layer) {
     return create("pestle_linear_from_groups", "layer", layer, [&] {
-        const GroupParams params{groups.bits, groups.size, as_matrix(groups.scales),
-                                 as_matrix(groups.zero_points)};
-        return Linear(
-            PackedWeights::from_groups(as_matrix(codes), params, {}, HostExecutor(executor).get()),
-            bias, as_enum<Activation>(activation));
+        return Linear(PackedWeights::from_groups(as_matrix(codes), as_groups(groups), {},
+                                                 HostExecutor(executor).get()),
+                      bias, as_enum<Activation>(activation));
     });
 }
 
@@ -114,5 +122,19 @@ pestle_status pestle_linear_dequantize(const pestle_linear* layer, pestle_matrix
         required("pestle_linear_dequantize", "layer", layer)
             .weights()
             .dequantize(as_matrix(weight));
+    });
+}
+
+pestle_status pestle_cuda_linear(pestle_matrix x, const pestle_cuda_weights* weights,
+                                 pestle_matrix y, pestle_activation activation,
+                                 const pestle_linear_options* options,
+                                 const pestle_stream* stream) {
+    return guard([&] {
+        const auto& [values, params, groups] = required("pestle_cuda_linear", "weights", weights);
+        const pestle_linear_options given = options != nullptr ? *options : pestle_linear_options{};
+        cuda::linear(
+            as_matrix(x), {as_matrix(values), as_params(params), as_groups(groups)}, as_matrix(y),
+            {as_matrix(given.bias), as_matrix(given.residual), as_enum<Activation>(activation)},
+            as_stream(stream));
     });
 }

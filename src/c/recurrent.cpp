@@ -32,6 +32,14 @@ RecurrentState<Rows> as_state(const pestle_recurrent_state* state) {
     return {as_matrix(state->hidden), as_matrix(state->cell)};
 }
 
+RecurrentGradients all_gradients(const pestle_matrix& x, const pestle_recurrent_state* first,
+                                 const pestle_recurrent_layer* layers, std::int64_t count) {
+    return {as_matrix(x), as_state<Matrix>(first),
+            convert_all<LayerParts<Matrix, Matrix>>("pestle_recurrent_backward", "layer_gradients",
+                                                    layers, layers != nullptr ? count : 0,
+                                                    as_gradients)};
+}
+
 RecurrentOptions as_options(const pestle_recurrent_options* given, Executor* executor) {
     if (given == nullptr) return {.executor = executor};
     return {{given->sequences, given->batch_first != 0, as_indices(given->lengths),
@@ -76,12 +84,36 @@ pestle_status pestle_recurrent_backward(
     const pestle_recurrent_state* first_gradient, const pestle_recurrent_layer* layer_gradients,
     const pestle_recurrent_options* options, const pestle_executor* executor) {
     return guard([&] {
-        recurrent_backward(as_network(network), as_matrix(x), as_matrix(y_gradient),
-                           as_state<ConstMatrix>(last_gradient),
-                           {as_matrix(x_gradient), as_state<Matrix>(first_gradient),
-                            convert_all<LayerParts<Matrix, Matrix>>(
-                                "pestle_recurrent_backward", "layer_gradients", layer_gradients,
-                                layer_gradients != nullptr ? network.count : 0, as_gradients)},
-                           as_options(options, HostExecutor(executor).get()));
+        recurrent_backward(
+            as_network(network), as_matrix(x), as_matrix(y_gradient),
+            as_state<ConstMatrix>(last_gradient),
+            all_gradients(x_gradient, first_gradient, layer_gradients, network.count),
+            as_options(options, HostExecutor(executor).get()));
+    });
+}
+
+pestle_status pestle_cuda_recurrent(pestle_recurrent_network network, pestle_matrix x,
+                                    pestle_matrix y, const pestle_recurrent_state* first,
+                                    const pestle_recurrent_state* last,
+                                    const pestle_recurrent_options* options,
+                                    const pestle_stream* stream) {
+    return guard([&] {
+        cuda::recurrent(as_network(network), as_matrix(x), as_matrix(y),
+                        as_state<ConstMatrix>(first), as_state<Matrix>(last),
+                        as_options(options, nullptr), as_stream(stream));
+    });
+}
+
+pestle_status pestle_cuda_recurrent_backward(
+    pestle_recurrent_network network, pestle_matrix x, pestle_matrix y_gradient,
+    const pestle_recurrent_state* last_gradient, pestle_matrix x_gradient,
+    const pestle_recurrent_state* first_gradient, const pestle_recurrent_layer* layer_gradients,
+    const pestle_recurrent_options* options, const pestle_stream* stream) {
+    return guard([&] {
+        cuda::recurrent_backward(
+            as_network(network), as_matrix(x), as_matrix(y_gradient),
+            as_state<ConstMatrix>(last_gradient),
+            all_gradients(x_gradient, first_gradient, layer_gradients, network.count),
+            as_options(options, nullptr), as_stream(stream));
     });
 }

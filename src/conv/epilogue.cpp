@@ -22,8 +22,8 @@ void check_params(const Check& check, const char* scale, const char* zero_point,
     check.zero_points(zero_point, &params.zero_point, 1, codes);
 }
 
-const Matrix& checked_output(const Check& check, const ConstMatrix& x, const Matrix& y,
-                             const Epilogue& epilogue, bool has_integer_sums) {
+Matrix checked_output(const Check& check, const ConstMatrix& x, const Matrix& y,
+                      const Epilogue& epilogue, bool has_integer_sums) {
     check.output("y", y);
     check.disjoint("x", x, y);
     check.type(
@@ -159,7 +159,7 @@ Finisher::Finisher(const Check& check, const ConstMatrix& x, const Matrix& y,
              out_.dtype,
              epilogue.output.zero_point};
 
-    float* const factors = terms_.as<float>();
+    auto* const factors = terms_.as<float>();
     float* const shifts = factors + padded_outputs_;
     std::fill_n(factors, padded_outputs_, 1.0F);
     std::fill_n(shifts, padded_outputs_, 0.0F);

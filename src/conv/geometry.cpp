@@ -21,6 +21,7 @@ std::vector<AxisPhase> phases_along(const Window& window, std::size_t axis) {
         return {phase};
     }
     std::vector<AxisPhase> phases;
+    phases.reserve(static_cast<std::size_t>(stride));
     for (Index first = 0; first < stride; ++first)
         phases.push_back({first, stride, 1, 0, dilation / std::gcd(dilation, stride)});
     for (Index tap = window.size[axis] - 1; tap >= 0; --tap) {

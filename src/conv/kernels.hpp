@@ -92,7 +92,7 @@ inline constexpr Index kWinogradPositions = kWinogradIn * kWinogradIn;
 /// The pairs of inputs whose weights are transformed at once.
 inline constexpr Index kWinogradSteps = 64;
 /// One pair's codes for a block of kGroupColumns outputs, as [tap][output][input].
-inline constexpr Index kWinogradStepBytes = 9 * 16 * 2;
+inline constexpr Index kWinogradStepBytes = Index{9} * 16 * 2;
 
 /// Some tiles, and two vectors of outputs.
 struct WinogradStrip {

@@ -36,12 +36,15 @@ PESTLE_INLINE void requantize_columns(const FinishRule& rule, const Finish& job,
         I32 parts[4] = {offset, offset, offset, offset};
         unroll<kVectors>([&](Index v) PESTLE_INLINE_LAMBDA {
             const Index own = column + v * kLanes;
-            F32 real = to_float(load_i32(job.sums + row * job.sums_stride + 4 * own)) * scales[v] +
-                       shifts[v];
-            if constexpr (kHasResidual)
-                real = real +
-                       residual_of(rule, job.residual + row * job.residual_stride + own, Whole{});
-            parts[v] = round_to_int(min(real, ceiling));
+            const F32 real =
+                to_float(load_i32(job.sums + row * job.sums_stride + 4 * own)) * scales[v] +
+                shifts[v];
+            parts[v] = round_to_int(min(
+                kHasResidual
+                    ? real +
+                          residual_of(rule, job.residual + row * job.residual_stride + own, Whole{})
+                    : real,
+                ceiling));
         });
         const I32 codes =
             max_u8(pack_u8(parts[0], parts[1], parts[2], parts[3], offset), floor) ^ flip;
@@ -78,7 +81,7 @@ PESTLE_NOINLINE bool finish_as(const FinishRule& given_rule, const Finish& given
     for (Index row = 0; row < job.rows; ++row) {
         const std::byte* sums = job.sums + row * job.sums_stride;
         std::byte* out = job.out + row * job.out_stride;
-        const auto value = [&](Index column, auto count) PESTLE_INLINE_LAMBDA {
+        const auto value = [&](Index column, [[maybe_unused]] auto count) PESTLE_INLINE_LAMBDA {
             const I32 bits = load_i32(sums + 4 * column);
             F32 real = (rule.has_float_sums ? as_float(bits) : to_float(bits)) *
                            load_f32(job.scales + column) +

@@ -88,11 +88,15 @@ PESTLE_INLINE Peers find_peers(int value) {
 // ---- Faults ----
 
 /// Of the faults since the host last looked, the first to get here is kept.
-PESTLE_INLINE void report(const Faults& faults, const Fault& fault) {
+PESTLE_INLINE void report(const Faults& faults, const Fault& fault, const char* message = nullptr) {
     if (faults.has_any != nullptr) atomicMax(faults.has_any, 1U);
     const unsigned number = faults.mailbox->read + 1;
     if (atomicMax(faults.claim, number) >= number) return;
     faults.mailbox->fault = fault;
+    for (unsigned n = 0; message != nullptr && n + 1 < sizeof Mailbox::message; ++n) {
+        faults.mailbox->message[n] = message[n];
+        if (message[n] == '\0') break;
+    }
     __threadfence_system();
     faults.mailbox->written = number;
 }
@@ -126,14 +130,8 @@ PESTLE_INLINE Index find_owner(Index value, Index count, const Start& start) {
 template <int kBytes>
 struct alignas(kBytes) Piece {
     static constexpr int kWords = kBytes >= 4 ? kBytes / 4 : 1;
-    using Word = decltype([] {
-        if constexpr (kBytes == 1)
-            return std::uint8_t{};
-        else if constexpr (kBytes == 2)
-            return std::uint16_t{};
-        else
-            return std::uint32_t{};
-    }());
+    using Word = std::conditional_t<kBytes == 1, std::uint8_t,
+                                    std::conditional_t<kBytes == 2, std::uint16_t, std::uint32_t>>;
 
     [[nodiscard]] PESTLE_INLINE const std::byte* bytes() const {
         return reinterpret_cast<const std::byte*>(words);
@@ -195,14 +193,18 @@ PESTLE_INLINE auto with_element(RowCodec type, const Body& body) {
     return body(BFloat16{});
 }
 
+/// The first `count` bytes at any address, and zeros.
+template <int kBytes>
+PESTLE_INLINE Piece<kBytes> load_piece(const std::byte* source, Index count) {
+    return count >= kBytes && is_aligned(source, kBytes) ? load_aligned<kBytes>(source)
+                                                         : load_some<kBytes>(source, count);
+}
+
 /// The vector from `column` on in a row of `width` floats, with zeros past its end.
 PESTLE_INLINE F32 load_columns(const std::byte* row, RowCodec type, Index column, Index width) {
     return with_element(type, [&]<class Element>(Element /*type*/) PESTLE_INLINE_LAMBDA {
-        constexpr int kBytes = kLanes * Element::kSize;
-        const std::byte* source = row + column * Element::kSize;
-        const bool is_whole = column + kLanes <= width && is_aligned(source, kBytes);
-        const auto piece = is_whole ? load_aligned<kBytes>(source)
-                                    : load_some<kBytes>(source, (width - column) * Element::kSize);
+        const auto piece = load_piece<kLanes * Element::kSize>(row + column * Element::kSize,
+                                                               (width - column) * Element::kSize);
         return load_decoded<Element>(piece.bytes(), Whole{});
     });
 }
@@ -214,6 +216,32 @@ PESTLE_INLINE void store_columns(std::byte* row, RowCodec type, Index column, In
                     piece_of<kLanes * Element::kSize>(Element::encode(values)),
                     (width - column) * Element::kSize);
     });
+}
+
+/// Zeros if there are no such rows.
+PESTLE_INLINE F32 load_columns(const FloatRows& rows, Index row, Index column, Index width) {
+    return rows.first != nullptr
+               ? load_columns(rows.first + row * rows.stride, rows.type, column, width)
+               : splat(0.0F);
+}
+PESTLE_INLINE void store_columns(const FloatRows& rows, Index row, Index column, Index width,
+                                 F32 values) {
+    store_columns(rows.first + row * rows.stride, rows.type, column, width, values);
+}
+
+/// The same for a row of float32.
+PESTLE_INLINE F32 load_columns(const float* row, Index column, Index width) {
+    return load_columns(reinterpret_cast<const std::byte*>(row), RowCodec::float32, column, width);
+}
+PESTLE_INLINE void store_columns(float* row, Index column, Index width, F32 values) {
+    store_columns(reinterpret_cast<std::byte*>(row), RowCodec::float32, column, width, values);
+}
+
+/// Shares the vectors of a matrix among the threads of a layer.
+template <class Body>
+PESTLE_INLINE void share_vectors(Index rows, Index columns, const Body& body) {
+    share_matrix(rows, ceil_div(columns, kLanes),
+                 [&](Index row, Index vector) PESTLE_INLINE_LAMBDA { body(row, vector * kLanes); });
 }
 
 PESTLE_INLINE float load_float(const std::byte* row, RowCodec type, Index column) {

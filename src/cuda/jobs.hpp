@@ -15,14 +15,28 @@ inline constexpr int kWarpThreads = 32;
 inline constexpr int kBlockThreads = 128;
 inline constexpr int kThreadColumns = 4;
 
-#define PESTLE_JOB(name, header, variants)                         \
+/// The number of blocks is how many have to fit a multiprocessor.
+#define PESTLE_JOB_OF(name, header, variants, blocks)              \
     static constexpr const char* kName = #name;                    \
     static constexpr const char* kHeader = "cuda/" #header ".hpp"; \
-    static constexpr int kVariants = variants
+    static constexpr int kVariants = variants;                     \
+    static constexpr int kBlocks = blocks
+#define PESTLE_JOB(name, header, variants) PESTLE_JOB_OF(name, header, variants, 7)
 
 /// A bad value that a kernel has met.
 struct Fault {
-    enum class Kind : std::uint8_t { id, remapped, offset, long_bag, row, length, pick, total };
+    enum class Kind : std::uint8_t {
+        id,
+        remapped,
+        offset,
+        long_bag,
+        row,
+        length,
+        pick,
+        total,
+        frames,
+        operation
+    };
 
     Kind kind;
     Index table;
@@ -34,14 +48,15 @@ struct Fault {
 /// In the host's memory, which it reads without waiting. It holds a fault while the counts differ.
 struct Mailbox {
     Fault fault;
+    char message[120];  ///< For a user's operator.
     volatile unsigned written;
     volatile unsigned read;
 };
 
 struct Faults {
     Mailbox* mailbox;
-    unsigned*
-        claim;  ///< On the device, where atomics work: the count of faults that have a writer.
+    /// On the device, where atomics work: the count of faults that have a writer.
+    unsigned* claim;
     unsigned* has_any{};  ///< Optional, and set by each of this call's.
 };
 
@@ -73,8 +88,8 @@ struct ScanJob {
     PESTLE_JOB(ScanJob, scan_kernels, 2);
 
     Integers lengths;
-    Integers
-        sums;  ///< They may be `lengths`, or one more. Each is the sum of the lengths before it.
+    /// They may be `lengths`, or one more. Each is the sum of the lengths before it.
+    Integers sums;
     bool is_inclusive;
     Index tile;
     Index* totals;
@@ -102,8 +117,8 @@ struct SortJob {
 struct Part {
     Index first_bag;
     Index bags;
-    std::byte*
-        floats;  ///< Its output or that one's gradient: the row of its first bag, or of id 0.
+    /// Its output or that one's gradient: the row of its first bag, or of id 0.
+    std::byte* floats;
     Index floats_stride;
 
     const std::byte* table;
@@ -267,15 +282,16 @@ struct RegroupJob {
     Block blocks[kMostBlocks];
 };
 
-#undef PESTLE_JOB
+/// target = source + addend, for rows of floats. A thread moves one vector.
+struct CopyJob {
+    PESTLE_JOB(CopyJob, move_kernels, 1);
 
-/// Calls `body` with a null pointer to each kind of job.
-template <class Body>
-void for_each_job(const Body& body) {
-    [&]<class... Jobs>(rules::List<Jobs...> /*jobs*/) {
-        (body(static_cast<const Jobs*>(nullptr)), ...);
-    }(rules::List<UploadJob, ScanJob, SortJob, LookupJob, EncodeJob, GradientJob, UpdateJob,
-                  PruneJob, PermuteJob, RegroupJob>{});
-}
+    Index rows;
+    Index columns;
+    FloatRows target;
+    FloatRows source;  ///< Without data, each value is `constant`.
+    FloatRows addend;  ///< Optional.
+    float constant;
+};
 
 }  // namespace pestle::cuda

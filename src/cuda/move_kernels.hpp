@@ -1,4 +1,5 @@
-// Moving the rows of jagged arrays and the columns of pooled ones. A thread moves one piece.
+// Moving the rows of jagged arrays and the columns of pooled ones, and converting floats. A thread
+// moves one piece.
 #pragma once
 
 #include "cuda/device.hpp"
@@ -57,6 +58,18 @@ PESTLE_INLINE void perform(const RegroupJob& job) {
                                                : nullptr,
                        block.target + row * block.target_stride + offset, block.piece);
         });
+}
+
+template <int kVariant>
+PESTLE_INLINE void perform(const CopyJob& job) {
+    share_vectors(job.rows, job.columns, [&](Index row, Index column) PESTLE_INLINE_LAMBDA {
+        F32 values = job.source.first != nullptr
+                         ? load_columns(job.source, row, column, job.columns)
+                         : splat(job.constant);
+        if (job.addend.first != nullptr)
+            values = values + load_columns(job.addend, row, column, job.columns);
+        store_columns(job.target, row, column, job.columns, values);
+    });
 }
 
 }  // namespace pestle::cuda

@@ -4,6 +4,21 @@
 
 namespace pestle::cuda {
 
+void copy(const Queue& queue, const ConstMatrix& source, const Matrix& target,
+          const ConstMatrix& addend, float constant) {
+    queue.launch(CopyJob{target.rows, target.cols, float_rows(target), float_rows(source),
+                         float_rows(addend), constant},
+                 vectors_of(target.rows, target.cols));
+}
+
+ConstMatrix as_operand(Queue& queue, const ConstMatrix& values, DType dtype) {
+    if (values.dtype == dtype && values.col_stride == 1 && values.row_stride >= values.cols)
+        return values;
+    const Matrix own = queue.allocate(dtype, values.rows, values.cols);
+    copy(queue, values, own);
+    return own;
+}
+
 void scan(Queue& queue, const Integers& lengths, const Integers& sums, const Faults& faults,
           bool is_inclusive) {
     // Each warp adds up the totals of all tiles before its own.

@@ -14,7 +14,7 @@ template <int kStage>
 PESTLE_INLINE void prune(const PruneJob& job, Index id) {
     const TrainedTable& table = job.table;
     const Index ids = table.addresses.size;
-    float& utility = table.utilities[id];
+    float& utility = table.utilities[id];  // NOLINT(misc-const-correctness): some stages write it.
     // Sums that rise at an id mark it, and its number is the sum before it.
     const auto is_paired = [&](const Index* own, const Index* other) PESTLE_INLINE_LAMBDA {
         return own[id + 1] > own[id] && own[id] < other[ids];

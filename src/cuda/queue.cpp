@@ -5,6 +5,10 @@
 #include <map>
 #include <mutex>
 
+#include "cuda/all_jobs.hpp"
+#include "cuda/blas.hpp"
+#include "cuda/fft.hpp"
+
 namespace pestle::cuda {
 namespace {
 
@@ -12,7 +16,7 @@ namespace {
 constexpr Index kMostBlocks = Index{1} << 20;
 constexpr Index kMostSharedBytes = Index{48} << 10;
 
-[[noreturn]] void refuse(const Fault& fault) {
+[[noreturn]] void refuse(const Fault& fault, const std::string& message) {
     constexpr Check check("an earlier call on the GPU");
     const auto [kind, table, position, value, limit] = fault;
     switch (kind) {
@@ -39,6 +43,10 @@ constexpr Index kMostSharedBytes = Index{48} << 10;
         case Fault::Kind::pick:
             check.refuse("order has ", value, " at position ", position,
                          "; expected at least 0 and below ", limit);
+        case Fault::Kind::frames:
+            check.refuse("lengths has the value ", value, " at position ", position,
+                         "; expected 0 to ", limit);
+        case Fault::Kind::operation: check.refuse(message);
         default: check.refuse("the lengths add up to ", value, "; expected ", limit);
     }
 }
@@ -75,6 +83,7 @@ public:
         api_.cuCtxPopCurrent_v2(&context);
     }
 
+    [[nodiscard]] int capability() const { return card_.capability; }
     [[nodiscard]] Faults faults() const { return faults_; }
 
     void throw_fault() {
@@ -84,21 +93,26 @@ public:
         if (written == mailbox.read) return;
         std::atomic_thread_fence(std::memory_order_acquire);
         const Fault fault = mailbox.fault;
+        const std::string message = mailbox.message;
         std::atomic_thread_fence(std::memory_order_release);
         mailbox.read = written;
-        refuse(fault);
+        refuse(fault, message);
     }
 
     void* function(const KernelName& name) {
         const std::lock_guard lock(mutex_);
         void*& function = functions_[{name.job, name.variant}];
-        if (function != nullptr) return function;
         std::string report;
+        if (function == nullptr)
+            function = load(kernel_image(name, card_.capability, report), "run");
+        return function;
+    }
+
+    [[nodiscard]] void* load(const std::string& image, const char* name) const {
         void* module = nullptr;
-        api_.expect(
-            api_.cuModuleLoadData(&module, kernel_image(name, card_.capability, report).data()),
-            "loading a kernel");
-        api_.expect(api_.cuModuleGetFunction(&function, module, "run"), "loading a kernel");
+        void* function = nullptr;
+        api_.expect(api_.cuModuleLoadData(&module, image.data()), "loading a kernel");
+        api_.expect(api_.cuModuleGetFunction(&function, module, name), "loading a kernel");
         return function;
     }
 
@@ -123,6 +137,10 @@ Queue::~Queue() {
     device_.leave();
 }
 
+int Queue::capability() const {
+    return device_.capability();
+}
+
 Faults Queue::faults() const {
     return device_.faults();
 }
@@ -130,9 +148,15 @@ Faults Queue::faults() const {
 Faults Queue::watch_faults() {
     Faults own = faults();
     own.has_any = allocate<unsigned>(1);
-    api_.expect(api_.cuMemsetD8Async(own.has_any, 0, sizeof(unsigned), stream_.handle),
-                "clearing memory");
+    clear(own.has_any, sizeof(unsigned));
     return own;
+}
+
+void Queue::clear(void* memory, Index bytes) const {
+    if (bytes > 0)
+        api_.expect(
+            api_.cuMemsetD8Async(memory, 0, static_cast<std::size_t>(bytes), stream_.handle),
+            "clearing memory");
 }
 
 bool Queue::is_capturing() const {
@@ -150,6 +174,13 @@ void* Queue::allocate_bytes(Index bytes) {
     return memory;
 }
 
+void* Queue::allocate_workspace(Index bytes) {
+    constexpr Index kAlignment = 256;
+    if (bytes == 0) return nullptr;
+    auto* memory = allocate<std::byte>(bytes + kAlignment);
+    return memory + (-reinterpret_cast<std::intptr_t>(memory) & (kAlignment - 1));
+}
+
 const void* Queue::upload_words(const void* words, Index count) {
     auto* const target = allocate<Index>(count);
     for (Index first = 0; first < count; first += UploadJob::kMostWords) {
@@ -160,13 +191,20 @@ const void* Queue::upload_words(const void* words, Index count) {
     return target;
 }
 
-void Queue::launch(const KernelName& name, const void* job, const Grid& grid) const {
-    if (grid.threads == 0 || grid.layers == 0) return;
+void* Queue::built_in(const KernelName& name) const {
+    return device_.function(name);
+}
+
+void* Queue::load_function(const std::string& image, const char* name) const {
+    return device_.load(image, name);
+}
+
+void Queue::launch_function(void* function, const void* job, const Grid& grid) const {
     const Index warps =
         lesser(kBlockThreads / kWarpThreads, kMostSharedBytes / greater(grid.shared_bytes, 1));
     const Index blocks = lesser(ceil_div(grid.threads, warps * kWarpThreads), kMostBlocks);
     void* argument = const_cast<void*>(job);
-    api_.expect(api_.cuLaunchKernel(device_.function(name), static_cast<unsigned>(blocks),
+    api_.expect(api_.cuLaunchKernel(function, static_cast<unsigned>(blocks),
                                     static_cast<unsigned>(grid.layers), 1,
                                     static_cast<unsigned>(warps * kWarpThreads), 1, 1,
                                     static_cast<unsigned>(warps * grid.shared_bytes),
@@ -188,6 +226,11 @@ FloatRows float_rows(const Check& check, const char* name, const ConstMatrix& ma
     check.type(name, dtype,
                dtype == DType::float32 || dtype == DType::float16 || dtype == DType::bfloat16,
                "float32, float16 or bfloat16 on a GPU");
+    return float_rows(matrix);
+}
+
+FloatRows float_rows(const ConstMatrix& matrix) {
+    const DType dtype = matrix.dtype;
     return {static_cast<std::byte*>(const_cast<void*>(matrix.data)),
             matrix.row_stride * size_of(dtype),
             dtype == DType::float32   ? RowCodec::float32
@@ -222,6 +265,8 @@ std::vector<Component> components() {
         return "CUDA " + version_text(driver().version) + " at " + driver().path;
     });
     add("NVRTC", describe_compiler);
+    add("cuBLASLt", describe_blas);
+    add("cuFFT", describe_fft);
     for (int ordinal = 0; ordinal < count; ++ordinal)
         add("device " + std::to_string(ordinal), [&] { return find_card(ordinal).name; });
     return all;
@@ -231,7 +276,7 @@ std::string compile_kernels(int capability) {
     std::string report;
     for_each_job([&]<class Job>(const Job* /*type*/) {
         for (int variant = 0; variant < Job::kVariants; ++variant)
-            kernel_image({Job::kName, Job::kHeader, variant}, capability, report);
+            kernel_image({Job::kName, Job::kHeader, variant, Job::kBlocks}, capability, report);
     });
     return report;
 }

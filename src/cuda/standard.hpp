@@ -3,6 +3,7 @@
 #ifndef PESTLE_CUDA_STANDARD_HPP
 #define PESTLE_CUDA_STANDARD_HPP
 
+#define FLT_MIN 0x1p-126F
 #define INT32_MAX 0x7FFFFFFF
 #define INT32_MIN (-INT32_MAX - 1)
 #define INT64_MAX 0x7FFFFFFFFFFFFFFFLL
@@ -24,10 +25,30 @@ enum class byte : unsigned char {};
 using ::memcpy;
 using ::sqrt;
 
+namespace numbers {
+template <class T>
+inline constexpr T sqrt2_v = 1.4142135623730951;
+template <class T>
+inline constexpr T ln2_v = 0.6931471805599453;
+template <class T>
+inline constexpr T log2e_v = 1.4426950408889634;
+}  // namespace numbers
+
 template <class A, class B>
 inline constexpr bool is_same_v = false;
 template <class A>
 inline constexpr bool is_same_v<A, A> = true;
+
+template <bool kCondition, class Then, class Else>
+struct conditional {
+    using type = Then;
+};
+template <class Then, class Else>
+struct conditional<false, Then, Else> {
+    using type = Else;
+};
+template <bool kCondition, class Then, class Else>
+using conditional_t = typename conditional<kCondition, Then, Else>::type;
 
 template <class Array>
 struct remove_extent;

@@ -1,12 +1,7 @@
 // Dynamic quantization of input rows. Compiled once for each instruction set.
-//
-// A row's codes span its least and greatest value, unless a few values dwarf the rest. Then the
-// codes span the rest, and what those few exceed it by is listed and multiplied in float. To tell,
-// the row is dealt into kClasses classes by position, whatever the vector width, so every CPU
-// decides alike.
-#include <cfloat>
 #include <type_traits>
 
+#include "gemm/row_scaling.hpp"
 #include "quantize/code_writer.hpp"
 #include "runtime/kernel_table.hpp"
 #include "simd/simd.hpp"
@@ -14,15 +9,7 @@
 namespace pestle::PESTLE_ISA {
 namespace {
 
-constexpr int kClasses = 16;
 constexpr int kClassVectors = kClasses / kLanes;
-
-/// Shorter rows have too few values in a class for its peak to mean anything.
-constexpr Index kShortestSplitRow = 128;
-/// A row is split if its peak is this many times the median of its classes' peaks...
-constexpr float kSplitRatio = 4.0F;
-/// ...and its codes then reach this many times that median.
-constexpr float kBulkRatio = 1.5F;
 
 /// A row as it is to be quantized.
 template <bool kScaled>
@@ -217,19 +204,12 @@ struct Params {
 };
 
 PESTLE_INLINE Params choose_params(const Spans& spans, float top_code) {
-    const F32 below = load_f32(spans.below);
-    const F32 step = below * splat(1 / top_code) + load_f32(spans.above) * splat(1 / top_code);
-    // The least normal float keeps the inverse finite. `step * 0` is 0 for a row of zeros, whose
-    // products then stay clear of slow subnormals, and NaN for a row that is not finite.
-    const F32 scale = max(step, splat(FLT_MIN));
-    const F32 inverse = splat(1.0F) / scale;
-    const I32 size = magnitude_bits(step);
-    const I32 special = as_bits(step * splat(0.0F));
+    const auto [scale, inverse, zero_point] =
+        choose_scaling(load_f32(spans.below), load_f32(spans.above), top_code);
     Params params;
-    store(params.scales, select(size > splat(kInfinityBits - 1), special,
-                                select(size > splat(0), as_bits(scale), special)));
+    store(params.scales, scale);
     store(params.inverses, inverse);
-    store(params.zero_points, round_to_int(below * inverse) & splat(0xFF));
+    store(params.zero_points, zero_point);
     return params;
 }
 

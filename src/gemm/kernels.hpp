@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "gemm/outliers.hpp"
 #include "pestle/array.hpp"
 #include "pestle/linear.hpp"
 #include "runtime/arithmetic.hpp"
@@ -23,7 +24,6 @@ inline constexpr int kGroupColumns = 16;
 inline constexpr int kMaxTileRows = 10;
 inline constexpr int kMaxTileVectors = 8;
 
-inline constexpr int kMaxOutliers = 32;
 inline constexpr int kLargestGroup = 256;
 
 PESTLE_INLINE constexpr bool has_codes(Format format) {
@@ -53,12 +53,6 @@ struct RowTerms {
     std::int32_t negated_sum;  ///< -sum(code - zero point); set if the weights have zero points.
     float projection;          ///< The row's product with the weights' common component.
     std::int32_t outliers;
-};
-
-/// The part of an input value that lies outside the range of its row's codes.
-struct Outlier {
-    std::int32_t k;
-    float excess;
 };
 
 /// The per-column arrays of int8 weights, from a strip's first column. They are readable up to the

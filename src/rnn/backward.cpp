@@ -265,30 +265,6 @@ private:
     Side sides_[2];
 };
 
-void check_gradients(const Check& check, const Network& network,
-                     const RecurrentGradients& gradients) {
-    const std::vector<RecurrentLayer>& layers = network.given.layers;
-    check.that(gradients.layers.empty() || gradients.layers.size() == layers.size(),
-               "there are gradients for ", gradients.layers.size(), " layers; expected none or ",
-               layers.size());
-    for (std::size_t n = 0; n < layers.size(); ++n) {
-        const RecurrentLayer& layer = layers[n];
-        check.that(!layer.input.packed && !layer.hidden.packed && !layer.projection.packed,
-                   "some weights are packed; expected live ones for a backward pass");
-        if (gradients.layers.empty()) continue;
-        const ConstMatrix bias(nullptr, DType::float32, 1, network.plain_width());
-        const auto& wanted = gradients.layers[n];
-        for (const auto& [gradient, like] : {std::pair{wanted.input, layer.input.live},
-                                             {wanted.hidden, layer.hidden.live},
-                                             {wanted.projection, layer.projection.live},
-                                             {wanted.input_bias, bias},
-                                             {wanted.hidden_bias, bias}}) {
-            Network::check_floats(check, "a weight's gradient", gradient, like.rows, like.cols);
-            check.disjoint("a weight", like.data != nullptr ? like : ConstMatrix(), gradient);
-        }
-    }
-}
-
 }  // namespace
 
 void recurrent_backward(const Recurrent& network, const ConstMatrix& x,
@@ -297,13 +273,9 @@ void recurrent_backward(const Recurrent& network, const ConstMatrix& x,
                         const RecurrentGradients& gradients, const RecurrentOptions& options) {
     constexpr Check check("recurrent_backward");
     const Network checked(check, network);
-    checked.check_call(check, x, y_gradient, options);
+    checked.check_backward(check, x, y_gradient, last_gradient, gradients, options);
+    check_cpu_format(check, options.format);
     const Schedule schedule(check, options.sequences, x.rows);
-    checked.check_state(check, last_gradient, schedule.slots());
-    checked.check_state(check, gradients.first, schedule.slots());
-    Network::check_floats(check, "the gradient of x", gradients.x, x.rows, x.cols);
-    for (const ConstMatrix& input : {x, y_gradient}) check.disjoint("an input", input, gradients.x);
-    check_gradients(check, checked, gradients);
     const Index frames = schedule.frames();
     check.that(options.tape != nullptr || frames == 0,
                "there is no tape; expected that of a forward pass");

@@ -1,17 +1,9 @@
 // The cells, and the other passes of recurrent layers. Compiled once for each instruction set.
+#include "rnn/cell_math.hpp"
 #include "runtime/kernel_table.hpp"
 #include "simd/bundle.hpp"
-#include "simd/math.hpp"
 
 namespace pestle::PESTLE_ISA {
-
-// The derivatives, from the functions' values.
-PESTLE_INLINE F32 sigmoid_slope(F32 value) {
-    return value * (splat(1.0F) - value);
-}
-PESTLE_INLINE F32 tangent_slope(F32 value) {
-    return (splat(1.0F) - value) * (splat(1.0F) + value);
-}
 
 namespace {
 
@@ -162,12 +154,9 @@ void add(const void* values, Index count, float* sums) {
 }
 
 void drop(float* values, Index count, float chance, std::uint64_t key) {
-    const I32 dropped = splat(static_cast<std::int32_t>(chance * 0x1p24F));
-    const I32 scale = as_bits(splat(chance < 1 ? 1 / (1 - chance) : 0.0F));
     for_each_vector(0, count, [&](Index i, auto lanes) PESTLE_INLINE_LAMBDA {
-        const I32 draw = shift_right<8>(noise(splat(static_cast<std::int32_t>(key)), i));
-        const F32 factor = as_float(select(dropped > draw, splat(0), scale));
-        store_floats(values, i, load_floats(values, i, lanes) * factor, lanes);
+        store_floats(values, i, load_floats(values, i, lanes) * dropout_factors(chance, key, i),
+                     lanes);
     });
 }
 

@@ -336,17 +336,9 @@ void recurrent(const Recurrent& network, const ConstMatrix& x, const Matrix& y,
                const RecurrentOptions& options) {
     constexpr Check check("recurrent");
     const Network checked(check, network);
-    checked.check_call(check, x, y, options);
-    check.output("y", y);
+    checked.check_forward(check, x, y, first, last, options);
+    check_cpu_format(check, options.format);
     const Schedule schedule(check, options.sequences, x.rows);
-    checked.check_state(check, first, schedule.slots());
-    checked.check_state(check, last, schedule.slots());
-    for (const ConstMatrix& input : {x, first.hidden, first.cell})
-        check.disjoint("an input", input, y);
-    if (!is_same_view(first.hidden, last.hidden))
-        check.disjoint("the first state", first.hidden, last.hidden);
-    if (!is_same_view(first.cell, last.cell))
-        check.disjoint("the first state", first.cell, last.cell);
     if (schedule.slots() == 0) return;
 
     const Index frames = schedule.frames();

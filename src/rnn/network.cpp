@@ -4,6 +4,7 @@
 
 #include "gemm/layout.hpp"
 #include "quantize/copy.hpp"
+#include "rnn/schedule.hpp"
 #include "runtime/parallel.hpp"
 
 namespace pestle {
@@ -87,18 +88,65 @@ void Network::check_call(const Check& check, const ConstMatrix& x, const ConstMa
     check_floats(check, "x", x, x.rows, inputs);
     check.shape("y", y, x.rows, directions * outputs);
     check_floats(check, "y", y, y.rows, y.cols);
+    check_sequences(check, options.sequences, x.rows);
     check.that(options.dropout >= 0 && options.dropout <= 1, "the dropout is ", options.dropout,
                "; expected 0 to 1");
-    check.that(options.format == Format::float32 || options.format == Format::bfloat16,
-               "the format is ", name_of(options.format),
-               "; expected float32 or bfloat16 for live weights");
+    check.that(!has_codes(options.format), "the format is ", name_of(options.format),
+               "; expected a float one for live weights");
+}
+
+void Network::check_forward(const Check& check, const ConstMatrix& x, const Matrix& y,
+                            const RecurrentState<ConstMatrix>& first,
+                            const RecurrentState<Matrix>& last,
+                            const RecurrentOptions& options) const {
+    check_call(check, x, y, options);
+    check.output("y", y);
+    check_state(check, first, options.sequences.count);
+    check_state(check, last, options.sequences.count);
+    for (const ConstMatrix& input : {x, first.hidden, first.cell})
+        check.disjoint("an input", input, y);
+    if (!is_same_view(first.hidden, last.hidden))
+        check.disjoint("the first state", first.hidden, last.hidden);
+    if (!is_same_view(first.cell, last.cell))
+        check.disjoint("the first state", first.cell, last.cell);
+}
+
+void Network::check_backward(const Check& check, const ConstMatrix& x,
+                             const ConstMatrix& y_gradient,
+                             const RecurrentState<ConstMatrix>& last_gradient,
+                             const RecurrentGradients& gradients,
+                             const RecurrentOptions& options) const {
+    check_call(check, x, y_gradient, options);
+    check_state(check, last_gradient, options.sequences.count);
+    check_state(check, gradients.first, options.sequences.count);
+    check_floats(check, "the gradient of x", gradients.x, x.rows, x.cols);
+    for (const ConstMatrix& input : {x, y_gradient}) check.disjoint("an input", input, gradients.x);
+    check.that(gradients.layers.empty() || gradients.layers.size() == given.layers.size(),
+               "there are gradients for ", gradients.layers.size(), " layers; expected none or ",
+               given.layers.size());
+    for (std::size_t n = 0; n < given.layers.size(); ++n) {
+        const RecurrentLayer& layer = given.layers[n];
+        check.that(!layer.input.packed && !layer.hidden.packed && !layer.projection.packed,
+                   "some weights are packed; expected live ones for a backward pass");
+        if (gradients.layers.empty()) continue;
+        const ConstMatrix bias(nullptr, DType::float32, 1, plain_width());
+        const auto& wanted = gradients.layers[n];
+        for (const auto& [gradient, like] : {std::pair{wanted.input, layer.input.live},
+                                             {wanted.hidden, layer.hidden.live},
+                                             {wanted.projection, layer.projection.live},
+                                             {wanted.input_bias, bias},
+                                             {wanted.hidden_bias, bias}}) {
+            check_floats(check, "a weight's gradient", gradient, like.rows, like.cols);
+            check.disjoint("a weight", like.data != nullptr ? like : ConstMatrix(), gradient);
+        }
+    }
 }
 
 void drop_outputs(const KernelTable& table, const Matrix& values, Index layer,
                   const RecurrentOptions& options) {
     if (options.dropout == 0) return;
     constexpr Index kRowsInTask = 64;
-    const std::uint64_t key = mix_bits(mix_bits(options.seed) + static_cast<std::uint64_t>(layer));
+    const std::uint64_t key = dropout_key(options, layer);
     const Team team(options.executor, 0.3 * static_cast<double>(values.rows * values.cols));
     team.for_each(ceil_div(values.rows, kRowsInTask), [&](Index task, int /*worker*/) {
         for (Index row = task * kRowsInTask; row < lesser((task + 1) * kRowsInTask, values.rows);

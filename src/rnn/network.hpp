@@ -21,6 +21,11 @@ inline bool is_given(const RecurrentWeights& weights) {
     return weights.packed.has_value() || is_given(weights.live);
 }
 
+inline void check_cpu_format(const Check& check, Format format) {
+    check.that(format != Format::float16,
+               "the format is float16; expected float32 or bfloat16 for live weights on a CPU");
+}
+
 struct Network {
     Network(const Check& check, const Recurrent& network);
 
@@ -44,15 +49,12 @@ struct Network {
         return is_lstm() ? table.recurrent.lstm : table.recurrent.gru;
     }
 
-    /// Checks what both passes take. `y` may be a gradient.
-    void check_call(const Check& check, const ConstMatrix& x, const ConstMatrix& y,
-                    const RecurrentOptions& options) const;
-    template <class Rows>
-    void check_state(const Check& check, const RecurrentState<Rows>& state, Index sequences) const {
-        const Index rows = std::ssize(given.layers) * sequences;
-        check_floats(check, "the hidden state", state.hidden, rows, outputs);
-        check_floats(check, "the cell state", state.cell, rows, is_lstm() ? gates.cells : 0);
-    }
+    void check_forward(const Check& check, const ConstMatrix& x, const Matrix& y,
+                       const RecurrentState<ConstMatrix>& first, const RecurrentState<Matrix>& last,
+                       const RecurrentOptions& options) const;
+    void check_backward(const Check& check, const ConstMatrix& x, const ConstMatrix& y_gradient,
+                        const RecurrentState<ConstMatrix>& last_gradient,
+                        const RecurrentGradients& gradients, const RecurrentOptions& options) const;
 
     /// For a matrix that may be absent.
     static void check_floats(const Check& check, const char* name, const ConstMatrix& matrix,
@@ -68,6 +70,17 @@ struct Network {
     Index outputs;  ///< Of one direction.
     bool projects;
     bool has_input_weights;
+
+private:
+    /// Checks what both passes take. `y` may be a gradient.
+    void check_call(const Check& check, const ConstMatrix& x, const ConstMatrix& y,
+                    const RecurrentOptions& options) const;
+    template <class Rows>
+    void check_state(const Check& check, const RecurrentState<Rows>& state, Index sequences) const {
+        const Index rows = std::ssize(given.layers) * sequences;
+        check_floats(check, "the hidden state", state.hidden, rows, outputs);
+        check_floats(check, "the cell state", state.cell, rows, is_lstm() ? gates.cells : 0);
+    }
 };
 
 /// What the forward pass keeps. Each matrix has a row for each frame.
@@ -115,6 +128,11 @@ private:
     float* memory_;
     Index frames_;
 };
+
+/// A row's key is this one mixed with its number.
+inline std::uint64_t dropout_key(const RecurrentOptions& options, Index layer) {
+    return mix_bits(mix_bits(options.seed) + static_cast<std::uint64_t>(layer));
+}
 
 /// Applies the dropout that follows `layer` to its dense output, or to the gradient of that.
 void drop_outputs(const KernelTable& table, const Matrix& values, Index layer,

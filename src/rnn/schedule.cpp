@@ -5,23 +5,31 @@
 
 namespace pestle {
 
-Schedule::Schedule(const Check& check, const Sequences& sequences, Index rows)
-    : slots_(sequences.count) {
+void check_sequences(const Check& check, const Sequences& sequences, Index rows) {
     const auto& [count, batch_first, lengths, mask, batch_sizes] = sequences;
     check.that(is_below(count, INT32_MAX) && rows < INT32_MAX, "there are ", count,
                " sequences and ", rows, " rows; expected fewer than 2^31 of each");
     check.that(int{lengths.size != 0} + int{is_given(mask)} + int{batch_sizes.size != 0} <= 1,
                "there are two of lengths, mask and batch_sizes; expected at most one");
+    check.that(batch_sizes.size != 0 || rows / greater(count, 1) * count == rows, "x has ", rows,
+               " rows; expected the same number for each of ", count, " sequences");
+    if (lengths.size != 0) check.indices("lengths", lengths, count);
+    if (is_given(mask) && count > 0) {
+        check.input("the mask", mask);
+        check.type("the mask", mask.dtype, mask.dtype == DType::uint8, "uint8");
+        check.shape("the mask", mask, 1, rows);
+    }
+}
+
+Schedule::Schedule(const Check& check, const Sequences& sequences, Index rows)
+    : slots_(sequences.count) {
+    const auto& [count, batch_first, lengths, mask, batch_sizes] = sequences;
     if (batch_sizes.size != 0) {
         read_batch_sizes(check, batch_sizes, rows);
         return;
     }
     const Index times = rows / greater(count, 1);
-    check.that(times * count == rows, "x has ", rows,
-               " rows; expected the same number for each of ", count, " sequences");
-
     if (lengths.size != 0) {
-        check.indices("lengths", lengths, count);
         for (Index n = 0; n < count; ++n)
             check.that(is_below(lengths[n], times + 1), "lengths has the value ", lengths[n],
                        " at position ", n, "; expected 0 to ", times);
@@ -29,9 +37,6 @@ Schedule::Schedule(const Check& check, const Sequences& sequences, Index rows)
             return time < sequences.lengths[sequence];
         });
     } else if (is_given(mask) && count > 0) {
-        check.input("the mask", mask);
-        check.type("the mask", mask.dtype, mask.dtype == DType::uint8, "uint8");
-        check.shape("the mask", mask, 1, rows);
         arrange(times, batch_first, [&](Index /*time*/, Index /*sequence*/, Index row) {
             return *sequences.mask.at(0, row) != std::byte{0};
         });

@@ -12,8 +12,12 @@
 
 namespace pestle {
 
+/// Checks all but the values in the arrays.
+void check_sequences(const Check& check, const Sequences& sequences, Index rows);
+
 class Schedule {
 public:
+    /// For sequences that have passed that check.
     Schedule(const Check& check, const Sequences& sequences, Index rows);
 
     [[nodiscard]] Index slots() const { return slots_; }

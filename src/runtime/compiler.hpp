@@ -11,6 +11,7 @@
 #define PESTLE_INLINE __forceinline__
 #define PESTLE_INLINE_LAMBDA
 #define PESTLE_NOINLINE __noinline__
+#define PESTLE_END_THREAD() asm volatile("exit;")
 #elif defined(_MSC_VER) && !defined(__clang__)
 #define PESTLE_STANDARD_CXX 1
 #define PESTLE_INLINE __forceinline

@@ -70,7 +70,11 @@ PESTLE_INLINE F32 operator*(F32 a, F32 b) { return PESTLE_LANES(F32, a.lane[i] *
 PESTLE_INLINE F32 operator/(F32 a, F32 b) { return PESTLE_LANES(F32, a.lane[i] / b.lane[i]); }
 PESTLE_INLINE F32 square_root(F32 a) { return PESTLE_LANES(F32, std::sqrt(a.lane[i])); }
 /// a * b + c, with one rounding or two.
+#ifdef __CUDACC_RTC__
+PESTLE_INLINE F32 multiply_add(F32 a, F32 b, F32 c) { return PESTLE_LANES(F32, fmaf(a.lane[i], b.lane[i], c.lane[i])); }
+#else
 PESTLE_INLINE F32 multiply_add(F32 a, F32 b, F32 c) { return a * b + c; }
+#endif
 /// A NaN in `b` is returned; with one in `a`, the result is either NaN or `b`.
 PESTLE_INLINE F32 min(F32 a, F32 b) { return PESTLE_LANES(F32, a.lane[i] < b.lane[i] ? a.lane[i] : b.lane[i]); }
 PESTLE_INLINE F32 max(F32 a, F32 b) { return PESTLE_LANES(F32, a.lane[i] > b.lane[i] ? a.lane[i] : b.lane[i]); }

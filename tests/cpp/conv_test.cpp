@@ -160,7 +160,7 @@ void expect_random_convolution(Random& random, const Geometry& shape, Index grou
 TEST(Convolution, EqualsThePlainSums) {
     for_seeds(150, [](Random& random) {
         const Geometry shape(random, true);
-        const Index groups = random.pick<Index>({1, 1, 2, 5, 35});
+        const auto groups = random.pick<Index>({1, 1, 2, 5, 35});
         const Index inputs = groups > 5          ? random.pick<Index>({1, 1, 2, 3, 4})
                              : random.one_in(40) ? 400
                                                  : random.pick<Index>({1, 3, 8, 16, 21});
@@ -172,13 +172,13 @@ TEST(Convolution, EqualsThePlainSums) {
 
 TEST(Convolution, EqualsThemOnRowsOfTaps) {
     for_seeds(60, [](Random& random) {
-        const Index taps = random.pick<Index>({3, 3, 5, 7});
+        const auto taps = random.pick<Index>({3, 3, 5, 7});
         const Window window{{1, 2, taps},
                             {1, 1, random.between(1, 2)},
                             {1, 1, 1},
                             {0, 1, taps / 2},
                             {0, 0, taps / 2}};
-        const Index inputs = random.pick<Index>({1, 1, 4, 8});
+        const auto inputs = random.pick<Index>({1, 1, 4, 8});
         expect_random_convolution(random, {window, {1, 2, random.between(1, 34)}, 1},
                                   random.between(16, 21), inputs, inputs);
     });
@@ -186,7 +186,7 @@ TEST(Convolution, EqualsThemOnRowsOfTaps) {
 
 TEST(Convolution, EqualsThemOnThreeByThreeWindows) {
     for_seeds(20, [](Random& random) {
-        const Index depth = random.pick<Index>({1, 1, 2});
+        const auto depth = random.pick<Index>({1, 1, 2});
         const Sizes dilation{1, random.pick<Index>({1, 1, 2}), random.pick<Index>({1, 1, 3})};
         const Window window{{depth, 3, 3}, {1, 1, 1},
                             dilation,      {depth - 1, 1, random.between(0, 2)},
@@ -259,7 +259,7 @@ TEST(SparseLinear, EqualsThePlainSumsOnBothKernels) {
         const Index rows = random.between(1, 140);
         const Index outputs = random.between(1, 140);
         const Index inputs = random.between(100, 700);
-        const Index rarity = random.pick<Index>({2, 100, 100});
+        const auto rarity = random.pick<Index>({2, 100, 100});
         const int divisor = random.pick({1, 2});
         const TestMatrix weight(DType::int8, outputs, inputs, [&](Index, Index) {
             return random.one_in(rarity) ? random.code(DType::int8) / divisor : 0;

@@ -2,9 +2,14 @@
 set(toolkit "${CMAKE_CURRENT_BINARY_DIR}/an odd tøølkit")
 set(driver "${CMAKE_CURRENT_BINARY_DIR}/driver")
 
-add_library(stand_in_nvrtc SHARED stand_in_nvrtc.cpp)
-set_target_properties(stand_in_nvrtc PROPERTIES
-  OUTPUT_NAME nvrtc SUFFIX .so.13 LIBRARY_OUTPUT_DIRECTORY "${toolkit}/lib64")
+function(pestle_add_stand_in name file version)
+  add_library(stand_in_${name} SHARED stand_in_${name}.cpp)
+  set_target_properties(stand_in_${name} PROPERTIES
+    OUTPUT_NAME ${file} SUFFIX .so.${version} LIBRARY_OUTPUT_DIRECTORY "${toolkit}/lib64")
+endfunction()
+pestle_add_stand_in(nvrtc nvrtc 13)
+pestle_add_stand_in(blas cublasLt 13)
+pestle_add_stand_in(fft cufft 12)
 
 add_library(stand_in_driver SHARED stand_in_driver.cpp stand_in_threads.cpp)
 set_target_properties(stand_in_driver PROPERTIES
@@ -19,7 +24,7 @@ add_executable(cuda_probe probe.cpp)
 target_link_libraries(cuda_probe PRIVATE pestle)
 
 list(TRANSFORM support PREPEND ../cpp/)
-add_executable(cuda_test cuda_test.cpp ${support})
+add_executable(cuda_test embedding_test.cpp linear_test.cpp recurrent_test.cpp signal_test.cpp ${support})
 target_include_directories(cuda_test PRIVATE ../cpp)
 target_link_libraries(cuda_test PRIVATE pestle GTest::gtest_main)
 
@@ -37,7 +42,7 @@ endfunction()
 set(stand_ins "LD_LIBRARY_PATH=${driver}" "CUDA_HOME=${toolkit}")
 pestle_add_cuda_test(kernels COMMAND cuda_test --gtest_brief=1 WITH ${stand_ins})
 pestle_add_cuda_test(odd_toolkit COMMAND cuda_probe WITH ${stand_ins}
-  PROPERTIES PASS_REGULAR_EXPRESSION "NVRTC: 13.99 at .*odd.*device 0: Stand-in, compute capability 9.0")
+  PROPERTIES PASS_REGULAR_EXPRESSION "NVRTC: 13.99 at .*odd.*cuBLASLt: /.*odd.*cuFFT: /.*odd.*device 0: Stand-in, compute capability 9.0")
 pestle_add_cuda_test(no_toolkit COMMAND cuda_probe WITH ${stand_ins} STAND_IN_VERSION=12040
   PROPERTIES PASS_REGULAR_EXPRESSION "looked for libnvrtc.so.12 in .*odd.*nvidia-cuda-nvrtc-cu12"
              SKIP_REGULAR_EXPRESSION "NVRTC: 12")

@@ -9,12 +9,18 @@
 #include <cstdlib>
 #include <string>
 
+#include "cuda/all_jobs.hpp"
 #include "cuda/encode_kernels.hpp"
+#include "cuda/input_kernels.hpp"
+#include "cuda/linear_kernels.hpp"
 #include "cuda/lookup_kernels.hpp"
 #include "cuda/move_kernels.hpp"
 #include "cuda/prune_kernels.hpp"
+#include "cuda/recurrent_kernels.hpp"
 #include "cuda/scan_kernels.hpp"
+#include "cuda/signal_kernels.hpp"
 #include "cuda/update_kernels.hpp"
+#include "scaled_square.hpp"
 
 namespace {
 
@@ -36,6 +42,15 @@ void match(const std::string& source, Kernel& found,
     for (const int variant : {kVariants...}) {
         if (has(Job::kName) && has(Job::kHeader) && has('<' + std::to_string(variant) + '>'))
             found = kernels[variant];
+    }
+}
+
+template <auto kKernel>
+void run_operator(const void* job) {
+    try {
+        kKernel(*static_cast<const pestle::cuda::OperatorJob*>(job));
+    } catch (const stand_in::EndOfThread&) {
+        return;
     }
 }
 
@@ -70,7 +85,6 @@ int cuDeviceGetName(char* name, int size, int /*device*/) { std::string("Stand-i
 int cuDevicePrimaryCtxRetain(void** context, int /*device*/) { return give<void*>(context, &contexts); }
 int cuCtxPushCurrent_v2(void* /*context*/) { return give(&contexts, contexts + 1); }
 int cuCtxPopCurrent_v2(void** /*context*/) { return give(&contexts, contexts - 1); }
-int cuModuleGetFunction(void** function, void* module, const char* /*name*/) { return give(function, module); }
 int cuMemAlloc_v2(void** address, std::size_t bytes) { return allocate(address, bytes); }
 int cuMemAllocAsync(void** address, std::size_t bytes, void* /*stream*/) { return allocate(address, bytes); }
 int cuMemFreeAsync(void* address, void* /*stream*/) { std::free(address); return 0; }
@@ -91,7 +105,15 @@ int cuModuleLoadData(void** module, const void* image) {
         match<Job>(static_cast<const char*>(image), found,
                    std::make_integer_sequence<int, Job::kVariants>{});
     });
-    return found != nullptr ? give(module, reinterpret_cast<void*>(found)) : kInvalidValue;
+    return give(module, reinterpret_cast<void*>(found));
+}
+
+int cuModuleGetFunction(void** function, void* module, const char* name) {
+    if (name == std::string("pestle_op_forward"))
+        module = reinterpret_cast<void*>(run_operator<pestle_op_forward>);
+    if (name == std::string("pestle_op_backward"))
+        module = reinterpret_cast<void*>(run_operator<pestle_op_backward>);
+    return module != nullptr ? give(function, module) : kInvalidValue;
 }
 
 int cuLaunchKernel(void* function, unsigned blocks_x, unsigned blocks_y, unsigned blocks_z,

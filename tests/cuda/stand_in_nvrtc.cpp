@@ -15,7 +15,7 @@ extern "C" {
 
 // clang-format off
 int nvrtcVersion(int* major, int* minor) { *major = 13; *minor = 99; return 0; }
-int nvrtcCreateProgram(void** program, const char* source, const char* /*name*/, int /*headers*/, const char* const* /*texts*/, const char* const* /*names*/) { *program = new std::string(source); return 0; }
+int nvrtcCreateProgram(void** program, const char* source, const char* /*name*/, int /*headers*/, const char* const* /*texts*/, const char* const* /*names*/) { *program = new std::string(source + std::string("pestle_op_forward pestle_op_backward")); return 0; }
 int nvrtcCompileProgram(void* /*program*/, int /*count*/, const char* const* /*options*/) { return 0; }
 int nvrtcGetProgramLogSize(void* /*program*/, std::size_t* size) { *size = 1; return 0; }
 int nvrtcGetProgramLog(void* /*program*/, char* log) { *log = '\0'; return 0; }

@@ -12,6 +12,9 @@
 
 // NOLINTBEGIN(bugprone-reserved-identifier): CUDA chose the names.
 #define __shared__
+#define __global__
+#define __grid_constant__
+#define PESTLE_END_THREAD() throw stand_in::EndOfThread()
 
 struct Coordinates {
     unsigned x;
@@ -24,6 +27,8 @@ struct alignas(16) float4 {
 };
 
 namespace stand_in {
+
+struct EndOfThread {};
 
 void run_grid(Coordinates blocks, unsigned threads, unsigned shared_bytes,
               const std::function<void()>& kernel);

@@ -1,10 +1,12 @@
 """Users' own operators, compiled on the fly."""
 
 import ctypes
+import functools
 import hashlib
 import importlib
 import json
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Callable, Iterable, Sequence
@@ -12,11 +14,14 @@ from pathlib import Path
 from typing import Any
 
 from pestle import _native
-from pestle._arrays import Array, dtype_number, is_tensor, plain
+from pestle._arrays import Array, dtype_number, find_cuda, is_tensor, plain
 from pestle._op import _cache, _compilers
 from pestle._op._compilers import CompileError
 
 __all__ = ["CompileError", "Operator", "compile_op", "get_include"]
+
+_CUDA_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*[<"]pestle/op_cuda.hpp', re.MULTILINE)
+_OLDEST_CAPABILITY = 75
 
 Outputs = Callable[..., Any]
 
@@ -26,9 +31,20 @@ def get_include() -> str:
     return str(Path(_native.__file__).parent / "include")
 
 
-def _address(library: ctypes.CDLL, name: str) -> int | None:
-    function = getattr(library, f"pestle_op_{name}", None)
-    return None if function is None else ctypes.cast(function, ctypes.c_void_p).value
+Runner = Callable[[tuple[Array, ...], list[Any]], list[Array]]
+"""Takes the inputs, and the shape and type of each output."""
+
+
+def _cpu_runner(library: ctypes.CDLL, name: str) -> Runner | None:
+    if (function := getattr(library, name, None)) is None:
+        return None
+    address = ctypes.cast(function, ctypes.c_void_p).value or 0
+
+    def run(inputs: tuple[Array, ...], wanted: list[Any]) -> list[Array]:
+        like = next((number for number, value in enumerate(inputs) if is_tensor(value)), 0)
+        return _native.call_op(address, inputs, like, wanted)
+
+    return run
 
 
 def _describe(output: Any) -> tuple[list[int], int]:
@@ -41,11 +57,11 @@ def _describe(output: Any) -> tuple[list[int], int]:
 class Operator:
     """A compiled operator. It takes arrays, tensors and numbers, and any thread may call it."""
 
-    def __init__(self, library: ctypes.CDLL, outputs: Outputs | None) -> None:
-        forward = _address(library, "forward")
+    def __init__(self, find: Callable[[str], Runner | None], outputs: Outputs | None) -> None:
+        forward = find("pestle_op_forward")
         if forward is None:
             raise CompileError("the source has no PESTLE_OP(forward); expected one")
-        self._forward, self._backward = forward, _address(library, "backward")
+        self._forward, self._backward = forward, find("pestle_op_backward")
         self._outputs = outputs
 
     def __call__(self, *arguments: Any) -> Any:
@@ -58,7 +74,7 @@ class Operator:
         if any(is_tensor(value) and value.requires_grad for value in inputs):
             results = importlib.import_module("pestle._op._autograd").run(self, described, inputs)
         else:
-            results = self._run(self._forward, inputs, described)
+            results = self._forward(inputs, described)
         return tuple(results) if is_list else results[0]
 
     def backward(
@@ -68,14 +84,7 @@ class Operator:
         if self._backward is None:
             raise RuntimeError("the source has no PESTLE_OP(backward); expected one for gradients")
         arrays = [plain(argument, "an input") for argument in inputs]
-        return self._run(
-            self._backward, (*arrays, *outputs, *gradients), list(map(_describe, arrays))
-        )
-
-    @staticmethod
-    def _run(address: int, inputs: tuple[Array, ...], wanted: list[Any]) -> list[Array]:
-        like = next((number for number, value in enumerate(inputs) if is_tensor(value)), 0)
-        return _native.call_op(address, inputs, like, wanted)
+        return self._backward((*arrays, *outputs, *gradients), list(map(_describe, arrays)))
 
 
 def _read(source: str | os.PathLike[str]) -> bytes:
@@ -101,6 +110,38 @@ def _stamps(folder: Path) -> list[tuple[str, int, int]]:
     )
 
 
+def _key(text: bytes, *described: Any) -> str:
+    return hashlib.sha256(json.dumps([_native.version, *described]).encode() + text).hexdigest()[
+        :32
+    ]
+
+
+def _compile_for_gpu(
+    text: bytes, flags: Sequence[str], folders: list[Path]
+) -> Callable[[str], Runner | None]:
+    find_cuda()
+    options = [*(f"-I{folder}" for folder in folders), *flags]
+    described = [options, _stamps(Path(get_include())), *map(_stamps, folders)]
+
+    def image_for(capability: int) -> bytes:
+        def build(folder: Path) -> Path:
+            (path := folder / "image").write_bytes(_native.compile_cuda(text, capability, options))
+            return path
+
+        try:
+            key = _key(text, capability, _native.describe_nvrtc(), described)
+            return _cache.load(key + _cache.IMAGE_SUFFIX, build, Path.read_bytes)
+        except RuntimeError as error:
+            raise CompileError(str(error)) from None
+
+    try:
+        capability = _native.first_capability()
+    except RuntimeError:  # Mistakes in the source show without a GPU too.
+        capability = _OLDEST_CAPABILITY
+    image = image_for(capability)
+    return lambda name: _native.GpuKernel(image_for, name).run if name.encode() in image else None
+
+
 def compile_op(
     source: str | os.PathLike[str],
     outputs: Outputs | None = None,
@@ -108,7 +149,7 @@ def compile_op(
     flags: Sequence[str] = (),
     include_dirs: Iterable[str | os.PathLike[str]] = (),
 ) -> Operator:
-    """Build an operator from C++ text or the Path of a file, or load it from the cache.
+    """Build an operator from C++ or CUDA text or the Path of a file, or load it from the cache.
 
     `outputs` takes a call's arguments, and returns an array to imitate, a (shape, dtype), or a list
     of those. By default there is one output, like the first argument. `flags` go to the compiler. A
@@ -118,11 +159,12 @@ def compile_op(
         raise TypeError("flags or include_dirs is a string; expected a list")
     text, headers = _read(source), Path(get_include())
     folders = [Path(folder).resolve() for folder in include_dirs]
+    if _CUDA_INCLUDE.search(text):
+        return Operator(_compile_for_gpu(text, flags, folders), outputs)
     compiler = _compilers.find()
     target = json.loads((headers / "instruction_sets.json").read_bytes())[_native.isa()]
     command = compiler.command(target, folders, flags)
-    described = [command, compiler.version, _native.version, *map(_stamps, (headers, *folders))]
-    key = hashlib.sha256(json.dumps(described).encode() + text).hexdigest()[:32]
+    key = _key(text, command, compiler.version, *map(_stamps, (headers, *folders)))
 
     def build(folder: Path) -> Path:
         # Compilers for Windows misread letters outside the code page, so every path is relative.
@@ -142,4 +184,5 @@ def compile_op(
             raise CompileError(f"{command[0]} could not compile the operator:\n{result.stdout}")
         return folder / _compilers.LIBRARY
 
-    return Operator(_cache.load(key, build), outputs)
+    library = _cache.load(key + _cache.LIBRARY_SUFFIX, build, lambda path: ctypes.CDLL(str(path)))
+    return Operator(functools.partial(_cpu_runner, library), outputs)

@@ -10,7 +10,7 @@ from torch import Tensor
 class _Call(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, operator: Any, wanted: list[Any], *inputs: Tensor) -> tuple[Tensor, ...]:
-        outputs = operator._run(operator._forward, inputs, wanted)
+        outputs = operator._forward(inputs, wanted)
         ctx.operator = operator
         ctx.save_for_backward(*inputs, *outputs)
         return tuple(outputs)

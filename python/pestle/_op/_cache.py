@@ -1,7 +1,6 @@
 """The user's cache of compiled libraries. Whatever has its final name there is whole."""
 
 import contextlib
-import ctypes
 import os
 import shutil
 import sys
@@ -9,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import platformdirs
 
@@ -16,7 +16,9 @@ from pestle._op._compilers import LIBRARY, CompileError
 
 _DEFAULT_MEGABYTES = 256
 _ABANDONED_SECONDS = 24 * 3600
-_SUFFIX = Path(LIBRARY).suffix
+LIBRARY_SUFFIX, IMAGE_SUFFIX = Path(LIBRARY).suffix, ".cubin"
+
+_Opened = TypeVar("_Opened")
 
 
 def _folder() -> Path:
@@ -40,7 +42,7 @@ def _trim(folder: Path) -> None:
     for path in folder.iterdir():
         with contextlib.suppress(FileNotFoundError):
             status = path.stat()
-            if path.suffix == _SUFFIX:
+            if path.suffix in (LIBRARY_SUFFIX, IMAGE_SUFFIX):
                 libraries.append((status.st_mtime, status.st_size, path))
             elif (
                 path.name.startswith("build-")
@@ -53,9 +55,9 @@ def _trim(folder: Path) -> None:
                 path.unlink()
 
 
-def _open(path: Path) -> ctypes.CDLL | None:
+def _open(path: Path, opener: Callable[[Path], _Opened]) -> _Opened | None:
     try:
-        library = ctypes.CDLL(str(path))
+        library = opener(path)
     except OSError:
         return None
     with contextlib.suppress(OSError):
@@ -63,18 +65,18 @@ def _open(path: Path) -> ctypes.CDLL | None:
     return library
 
 
-def load(key: str, build: Callable[[Path], Path]) -> ctypes.CDLL:
+def load(name: str, build: Callable[[Path], Path], opener: Callable[[Path], _Opened]) -> _Opened:
     """Return a library. If it is not there, `build` makes it in an empty folder."""
     folder = _folder()
-    path = folder / f"{key}{_SUFFIX}"
-    if (library := _open(path)) is not None:
+    path = folder / name
+    if (library := _open(path, opener)) is not None:
         return library
 
     import filelock  # It takes longer to import than a library takes to load.
 
     # Keys share a bounded set of locks, since deleting a lock's file is never safe.
-    with filelock.FileLock(folder / f"{key[:2]}.lock"):
-        if (library := _open(path)) is not None:
+    with filelock.FileLock(folder / f"{name[:2]}.lock"):
+        if (library := _open(path, opener)) is not None:
             return library
         with tempfile.TemporaryDirectory(dir=folder, prefix="build-") as work:
             draft = build(Path(work))
@@ -82,7 +84,7 @@ def load(key: str, build: Callable[[Path], Path]) -> ctypes.CDLL:
                 os.fsync(file.fileno())
             draft.replace(path)
         try:
-            library = ctypes.CDLL(str(path))
+            library = opener(path)
         except OSError as error:
             raise CompileError(f"the operator compiled, but does not load: {error}") from None
     _trim(folder)

@@ -15,7 +15,7 @@ _OPPOSITE_NORMS = {None: "forward", "backward": "forward", "ortho": "ortho", "fo
 
 def _weigh_pairs(spectrum: Tensor, axis: int, length: int, factor: float) -> Tensor:
     """Multiply the frequencies that stand for two of the whole spectrum."""
-    factors = torch.ones(spectrum.shape[axis], dtype=spectrum.real.dtype, device="cpu")
+    factors = torch.ones(spectrum.shape[axis], dtype=spectrum.real.dtype, device=spectrum.device)
     factors[1 : (length + 1) // 2] = factor
     return spectrum * factors.view(-1, *[1] * (spectrum.dim() - 1 - axis % spectrum.dim()))
 

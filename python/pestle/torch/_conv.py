@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from pestle import _native
 from pestle._arrays import dtype_number, floats, plain
 from pestle._conv import output_rows, window_of
-from pestle.torch._linear import dtype_after
+from pestle.torch._linear import sample_after
 
 FLOAT_CONVS = (
     nn.Conv1d,
@@ -152,7 +152,7 @@ class Conv(nn.Module):
         return y if channels_first else y.movedim(-1, 1)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Conv:
-        self.dtype = dtype_after(fn, self.dtype)
+        self.dtype = sample_after(fn, torch.empty(0, device="cpu"), self.dtype, ("cpu",)).dtype
         return self
 
     def __getstate__(self) -> dict[str, Any]:

@@ -177,7 +177,8 @@ def _jobs(
 def _convert(
     job: list[list[nn.Module]], pack_layer: Callable[[Tensor], Tensor], table_format: str
 ) -> None:
-    weights = [weight_of(sharers[0]) for sharers in job]
+    given = [weight_of(sharers[0]) for sharers in job]
+    weights = [weight.cpu() if weight.is_cuda else weight for weight in given]
     results: list[Any]
     if not is_float_layer(job[0][0]):
         results = [encode(weights[0], table_format)]
@@ -193,6 +194,8 @@ def _convert(
             else:
                 Table.adopt(layer, result, weight.dtype)
             vars(layer)["error"] = _relative_error(layer, weight)
+            if given[0].is_cuda:
+                layer.to(given[0].device)
 
 
 @contextlib.contextmanager
@@ -215,7 +218,7 @@ def quantize(
 ) -> Model:
     """Return a copy of `model` whose layers, transformers, LSTMs, GRUs and large tables use Pestle.
 
-    `format` is one of `pestle.Linear`'s, and `group_size` and `zero_points` are for "int4".
+    `format` is one of `pestle.torch.Linear`'s, and `group_size` and `zero_points` are for "int4".
     Convolutions become int8 if there is `calibration`: batches of input, each a tensor, a sequence
     of arguments or a dict of named ones.
     LSTMs and GRUs take "int8" for any integer format.
@@ -276,7 +279,8 @@ def quantize(
         if module not in skipped:
             with _naming(name):
                 convert_recurrent(
-                    copies[id(module)], "int8" if format.startswith("int") else format
+                    copies[id(module)],
+                    "int8" if format.startswith("int") else format.replace("float8", "bfloat16"),
                 )
     for conv, (params, means) in inputs.items():
         with _naming(convs[conv]):

@@ -14,7 +14,7 @@ from pestle._arrays import dtype_number
 from pestle._native import lookup_tensors
 from pestle._rows import FORMATS, RowSpec
 from pestle.torch import _operators
-from pestle.torch._linear import dtype_after
+from pestle.torch._linear import sample_after
 from pestle.torch._weight import QuantizedTable
 
 STATE_NAMES = ("weight_rows", "weight_spec")
@@ -124,13 +124,13 @@ class Table(nn.Module):
         return f"{self.num_embeddings}, {self.embedding_dim}, format={self.format}"
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Table:
-        dtype = dtype_after(fn, self._dtype)
-        rows = self.weight_rows
+        sample = sample_after(fn, self.weight_rows, self._dtype)
+        rows = self.weight_rows.to(sample.device)
         del self._buffers["weight_rows"]
         try:
             super()._apply(fn, recurse)
         finally:
-            self.hold(Rows(rows, self._spec), dtype)
+            self.hold(Rows(rows, self._spec), sample.dtype)
         return self
 
     def _save_to_state_dict(

@@ -196,11 +196,14 @@ def load(model: Model, path: str | os.PathLike[str]) -> Model:
             )
 
     for layer, new in swaps.items():
-        dtype: Any = layer.weight.dtype
+        weight: Any = layer.weight
+        dtype, device = weight.dtype, weight.device
         if _is_table(layer):
             Table.adopt(layer, new, dtype)
         else:
             Linear.adopt(layer, new, dtype, _is_transposed(layer))
+        if device.type == "cuda":
+            layer.to(device)
     for attention, projection in projections.items():
         adopt_projection(attention, projection)
     for module, children in recurrents.items():

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.compiler import is_compiling
 
 import pestle
-from pestle import _native, _packed
+from pestle import _native, _packed, _placed
 from pestle._native import linear_tensors
 from pestle.torch import _operators
 from pestle.torch._weight import QuantizedWeight
@@ -21,6 +21,11 @@ STATE_NAMES = {part: f"weight_{part}" for part in _packed.PARTS}
 
 
 def pack(weight: Tensor, format: str, group_size: int = 128, zero_points: bool = False) -> Tensor:
+    """Return the bytes on the CPU, for a weight there or on a GPU."""
+    weight = weight.cpu() if getattr(weight, "is_cuda", False) else weight
+    if format == "float8":
+        packed: Tensor = _placed.pack_float8(weight)
+        return packed
     return torch.from_numpy(_native.pack(weight, format, group_size, zero_points))
 
 
@@ -28,20 +33,35 @@ def pack_state(state: Mapping[str, Tensor], prefix: str) -> Tensor:
     parts = {
         part: state[prefix + name] for part, name in STATE_NAMES.items() if prefix + name in state
     }
-    return torch.from_numpy(_packed.from_parts(parts))
+    packed: Tensor = _placed.from_parts(parts)
+    return packed
 
 
-def dtype_after(fn: Callable[[Tensor], Tensor], dtype: torch.dtype) -> torch.dtype:
-    """Return the type that `Module.to` or its like gives a float weight, which has to stay put."""
-    sample = fn(torch.empty(0, dtype=dtype, device="cpu"))
-    if sample.device.type != "cpu":
-        raise RuntimeError(f"Pestle's layers cannot move to {sample.device}; expected the CPU")
-    return sample.dtype
+def sample_after(
+    fn: Callable[[Tensor], Tensor],
+    like: Tensor,
+    dtype: torch.dtype,
+    kinds: tuple[str, ...] = ("cpu", "cuda"),
+) -> Tensor:
+    """Return what `Module.to` or its like makes of a float weight on the device of `like`."""
+    sample = fn(like.new_empty(0, dtype=dtype))
+    if sample.device.type not in kinds:
+        expected = " or ".join(kinds).upper()
+        raise RuntimeError(
+            f"Pestle's layer cannot move to {sample.device}; expected the {expected}"
+        )
+    return sample
+
+
+def device_of(sample: Tensor) -> Any:
+    """The tests' stand-in for a GPU is the CPU with a number."""
+    return sample.device if not sample.is_cpu else "cpu:0" if _native.is_on_gpu(sample) else "cpu"
 
 
 class Linear(nn.Module):
     """A linear layer for inference, with a packed copy of the [outputs, inputs] `weight`.
 
+    `format` is one of `pestle.Linear`'s, or "float8" for GPUs.
     `pestle.torch.quantize` makes these. The input may have any float type, which the output keeps.
     """
 
@@ -65,6 +85,8 @@ class Linear(nn.Module):
         self.adopt(
             self, pack(weight, format, group_size, zero_points), weight.dtype, transposed=False
         )
+        if weight.is_cuda:
+            self.to(weight.device)
 
     @classmethod
     def from_layer(cls, layer: pestle.Linear) -> Linear:
@@ -90,7 +112,8 @@ class Linear(nn.Module):
         module._hold(packed, dtype, transposed)
 
     def _hold(self, packed: Tensor, dtype: torch.dtype, transposed: bool) -> None:
-        self.format, self.out_features, self.in_features = _native.describe(packed)
+        self.format, self.out_features, self.in_features = _placed.describe(packed)
+        self._gpu = _placed.on_gpu(packed)
         shape = (self.out_features, self.in_features)
         self.register_buffer("packed", packed, persistent=False)
         self._weight = QuantizedWeight(
@@ -103,9 +126,13 @@ class Linear(nn.Module):
 
     def forward(self, input: Tensor) -> Tensor:
         y: Tensor | None = None
-        if not is_compiling():
+        if is_compiling():
+            pass
+        elif self._gpu is None:
             # Going to the dictionaries saves a fifth of a small call.
             y = linear_tensors(input, self._buffers["packed"], self._parameters["bias"], False)
+        elif _native.is_plain_tensor(input):
+            y = self._gpu.multiply(input, self._parameters["bias"], 0, None, None)
         return (
             _operators.linear(input, self.packed, self.bias, self.out_features) if y is None else y
         )
@@ -117,18 +144,18 @@ class Linear(nn.Module):
         )
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Linear:
-        dtype = dtype_after(fn, self.weight.dtype)
-        packed = self._buffers.pop("packed")
-        assert packed is not None
+        sample = sample_after(fn, self.packed, self.weight.dtype)
+        packed = _placed.move(self.packed, device_of(sample))
+        del self._buffers["packed"]
         try:
             super()._apply(fn, recurse)
         finally:
-            self._hold(packed, dtype, self.weight.transposed)
+            self._hold(packed, sample.dtype, self.weight.transposed)
         return self
 
     def _parts(self) -> dict[str, Tensor]:
         return {
-            STATE_NAMES[part]: array for part, array in _packed.to_parts(self.weight.packed).items()
+            STATE_NAMES[part]: array for part, array in _placed.to_parts(self.weight.packed).items()
         }
 
     def _save_to_state_dict(
@@ -162,12 +189,16 @@ class Linear(nn.Module):
         super()._load_from_state_dict(others, prefix, metadata, strict, missing, unexpected, errors)
 
     def replace_weight(self, packed: Tensor) -> None:
-        shape = _native.describe(packed)[1:]
+        shape = _placed.describe(packed)[1:]
         if shape != (self.out_features, self.in_features):
             raise ValueError(
                 f"the shape is {shape}; expected {(self.out_features, self.in_features)}"
             )
-        self._hold(packed, self.weight.dtype, self.weight.transposed)
+        self._hold(
+            _placed.move(packed, "cpu" if self._gpu is None else device_of(self.packed)),
+            self.weight.dtype,
+            self.weight.transposed,
+        )
         self.error = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -175,17 +206,25 @@ class Linear(nn.Module):
         state["_buffers"] = {
             name: value for name, value in self._buffers.items() if name != "packed"
         }
-        state["_weight"] = (self._parts(), self.weight.dtype, self.weight.transposed)
+        parts = self._parts()
+        if self.format == "float8":  # PyTorch cannot unpickle this type.
+            parts["weight_values"] = parts["weight_values"].view(torch.uint8)
+        state["_weight"] = (parts, self.weight.dtype, self.weight.transposed)
+        state["_gpu"] = self._gpu is not None
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         parts, dtype, transposed = state.pop("_weight")
         super().__setstate__(state)
-        self._hold(pack_state(parts, ""), dtype, transposed)
+        if self.format == "float8":
+            parts["weight_values"] = parts["weight_values"].view(torch.float8_e4m3fn)
+        device = device_of(parts["weight_values"]) if state.get("_gpu") else "cpu"
+        self._hold(_placed.move(pack_state(parts, ""), device), dtype, transposed)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Linear:
         # Nothing changes packed bytes in place, so copies share them.
         memo[id(self.packed)], memo[id(self._weight)] = self.packed, self._weight
+        memo[id(self._gpu)] = self._gpu
         memo[id(self)] = twin = type(self).__new__(type(self))
         vars(twin).update(copy.deepcopy(super().__getstate__(), memo))
         return twin

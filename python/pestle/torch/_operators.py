@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from pestle import _native
+from pestle import _native, _placed
 from pestle._arrays import dtype_number
 from pestle._recurrent import BOTH, FLOAT32
 from pestle._rows import RowSpec
@@ -38,7 +38,11 @@ def _refuse_onnx() -> None:
 
 def _linear(x: Tensor, packed: Tensor, bias: Tensor | None, outputs: int) -> Tensor:
     _refuse_onnx()
-    result: Tensor = _native.linear_tensors(x, packed, bias, True)
+    if (gpu := _placed.on_gpu(packed)) is None:
+        result: Tensor = _native.linear_tensors(x, packed, bias, True)
+    else:
+        with torch.no_grad():
+            result = gpu.multiply(x, bias, 0, None, None)
     if result.shape[-1] != outputs:
         raise ValueError(f"outputs is {outputs}; expected {result.shape[-1]}")
     return result
@@ -50,8 +54,8 @@ def _linear_shape(x: Tensor, packed: Tensor, bias: Tensor | None, outputs: int) 
 
 
 def _dequantize(packed: Tensor, shape: list[int], dtype: torch.dtype) -> Tensor:
-    weight: Tensor = _native.dequantize_weights(packed, dtype_number(dtype))
-    return weight.view(shape)
+    weight: Tensor = _native.dequantize_weights(_placed.to_cpu(packed), dtype_number(dtype))
+    return weight.view(shape).to(packed.device)
 
 
 def _lookup(

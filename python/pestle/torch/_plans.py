@@ -52,6 +52,8 @@ def _projection(module: nn.Module, path: str | None) -> tuple[Any, Any] | None:
     layer, parent = module.get_submodule(path), module.get_submodule(path.rpartition(".")[0])
     if type(layer) is not Linear:
         raise UnfusableError(f"{path} is not quantized")
+    if layer._gpu is not None:
+        raise UnfusableError("it is on a GPU")
     is_merged = isinstance(parent, SelfAttention) and layer is parent.in_proj
     return layer.packed, parent.in_proj_bias if is_merged else layer.bias
 

@@ -13,6 +13,7 @@ from pestle._recurrent import (
     BACKWARD,
     BFLOAT16,
     BOTH,
+    FLOAT16,
     FLOAT32,
     FORWARD,
     GRU_CELL,
@@ -51,20 +52,27 @@ class _Recurrence(torch.autograd.Function):
         )
 
 
+def _format_for(x: Tensor) -> int:
+    """Return the precision in which torch.nn would multiply."""
+    kind = "cpu" if x.is_cpu else "cuda"
+    dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
+    if dtype == torch.bfloat16:
+        return BFLOAT16
+    if x.is_cpu:
+        return FLOAT32
+    backend: Any = torch.backends.cudnn
+    return FLOAT16 if dtype == torch.float16 or backend.rnn.fp32_precision == "tf32" else FLOAT32
+
+
 def _run_live(
     network: Network, x: Tensor, hidden: Any, cell: Any, layout: Layout, dropout: float
 ) -> Sequence[Any]:
     """Return the output and the two last states."""
-    dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
-    mode = (
-        BFLOAT16 if dtype == torch.bfloat16 else FLOAT32,
-        dropout,
-        (dropout and random_seed()) or 0,
-    )
+    mode = (_format_for(x), dropout, (dropout and random_seed()) or 0)
     inputs = (x, hidden, cell, *network[2])
     if torch.is_grad_enabled() and any(part is not None and part.requires_grad for part in inputs):
         # The backward pass has to see the lengths of now.
-        lengths = None if layout[1] is None else torch.as_tensor(layout[1]).clone()
+        lengths = None if layout[1] is None else torch.as_tensor(layout[1], device=x.device).clone()
         results: Sequence[Any] = _Recurrence.apply(
             (network, (layout[0], lengths, *layout[2:]), mode), *inputs
         )
@@ -89,7 +97,7 @@ class Recurrent(nn.RNNBase):
         if not self._takes(x):
             if lengths is not None:
                 raise ValueError(
-                    "lengths need a plain CPU tensor of at most 32 bits; pack the input"
+                    "lengths need a plain CPU or CUDA tensor of at most 32 bits; pack the input"
                 )
             return super().forward(input, hx)
         if order is not None and hx is not None:
@@ -111,7 +119,7 @@ class Recurrent(nn.RNNBase):
     _run = staticmethod(_run_live)
 
     def _takes(self, x: Tensor) -> bool:
-        return _native.is_plain_tensor(x) and x.is_cpu and x.dtype != torch.float64
+        return _native.is_plain_tensor(x) and (x.is_cpu or x.is_cuda) and x.dtype != torch.float64
 
     def _weights(self) -> list[Any]:
         # Pruning and parametrizations move a weight out of the parameters.
@@ -125,7 +133,7 @@ class Recurrent(nn.RNNBase):
 class LSTM(Recurrent, nn.LSTM):
     """torch.nn.LSTM, with the same arguments and state_dict. Each call reads the live weights.
 
-    float64, other devices and tracing go to PyTorch's own kernels.
+    float64, tracing, and devices but the CPU and CUDA ones go to PyTorch's own kernels.
     """
 
     CELL = LSTM_CELL
@@ -161,10 +169,11 @@ def native_lstm(
         )
     frames = None
     if mask is not None or start != 0 or abs(step) != 1:
-        given = frame_mask(torch.ones(x.shape[:2]) if mask is None else mask, x)
-        visited = slice(start if step > 0 else -1 - start, None, step)
-        frames = given * 0
-        frames[visited] = given[visited]
+        given = frame_mask(x.new_ones(x.shape[:2]) if mask is None else mask, x)
+        times = torch.arange(len(x), device=x.device)
+        distances = (times if step > 0 else times.flip(0))[:, None] - start
+        is_visited = (distances >= 0) & (distances % step == 0)
+        frames = torch.as_tensor(given, device=x.device) * is_visited
     network = (RETURNN_CELL, FORWARD if step > 0 else BACKWARD, [None, weight.T, None, None, None])
     first = [None if state is None else state[None] for state in (y0, c0)]
     y, hidden, cell = _run_live(network, x, first[0], first[1], (False, None, frames, None), 0)

@@ -137,7 +137,7 @@ class QuantizedTable(PackedTensor):
     form: RowSpec
 
     def dequantize(self) -> Tensor:
-        return self._rows(torch.arange(self.shape[0]))
+        return self._rows(torch.arange(self.shape[0], device=self.device))
 
     @classmethod
     def _run_kernel(cls, name: Any, args: Any) -> Tensor | None:

@@ -1,28 +1,12 @@
-// The GPU's kernels against the CPU's, on a driver whose device memory is the host's.
+// Tables and jagged operators on the GPU, against the CPU's.
 #include <cmath>
 #include <filesystem>
 
-#include "pestle/pestle.h"
-#include "support/harness.hpp"
+#include "cuda_harness.hpp"
 #include "support/test_indices.hpp"
 
 namespace pestle::test {
 namespace {
-
-constexpr cuda::Stream kStream{};
-
-DType any_gpu_floats(Random& random) {
-    return random.pick({DType::float32, DType::float32, DType::float16, DType::bfloat16});
-}
-
-TestMatrix bell_matrix(Random& random, DType dtype, Index rows, Index cols) {
-    return {dtype, rows, cols, [&](Index, Index) { return random.bell(); },
-            random.pick({Order::dense, Order::padded})};
-}
-
-TestMatrix copy_of(const TestMatrix& matrix) {
-    return {matrix.dtype(), matrix.rows(), matrix.cols(), matrix};
-}
 
 Index any_width(Random& random) {
     return random.one_in(2) ? 8 * random.between(1, 20) : random.between(1, 140);
@@ -31,17 +15,6 @@ Index any_width(Random& random) {
 RowSpec any_spec(Random& random, Index width) {
     return {static_cast<RowFormat>(random.between(0, 6)), width,
             static_cast<RowLayout>(random.between(0, 3)), random.pick({4, 5}), random.pick({5, 9})};
-}
-
-void expect_close(const TestMatrix& found, const TestMatrix& expected, double tolerance = 2e-5) {
-    if (found.dtype() != DType::float32) tolerance += found.dtype() == DType::float16 ? 1e-3 : 8e-3;
-    for (Index n = 0; n < found.rows() * found.cols(); ++n) {
-        const double value = expected(n / found.cols(), n % found.cols());
-        ASSERT_NEAR(found(n / found.cols(), n % found.cols()), value,
-                    tolerance * (1 + std::abs(value)))
-            << n;
-    }
-    EXPECT_TRUE(found.gaps_untouched());
 }
 
 /// Bags for some features, with one batch size or one for each feature and rank.
@@ -230,7 +203,7 @@ TEST(Cuda, TakesTheSameSteps) {
                                       .max_gradient = random.pick({0.0, 1.0}),
                                       .max_norm = random.pick({0.0, 3.0}),
                                       .seed = 7};
-        const Index rows = random.pick<Index>({9, 300});
+        const auto rows = random.pick<Index>({9, 300});
         expect_same_steps(random, options, rows, rows, 5, 2);
     });
 }
@@ -293,7 +266,7 @@ TEST(Cuda, CapturesOnlyStepsThatAGraphCanRepeat) {
 
 TEST(Cuda, SumsAndPermutesLikeTheCpu) {
     for_seeds(20, [](Random& random) {
-        const Index batch = random.pick<Index>({1, 3, 150});
+        const auto batch = random.pick<Index>({1, 3, 150});
         const Index runs = random.between(1, 5);
         const TestIndices lengths(any_index_type(random), any_numbers(random, runs * batch, 0, 3));
         const auto prefix = static_cast<jagged::Prefix>(random.between(0, 2));
@@ -332,7 +305,7 @@ TEST(Cuda, RegroupsLikeTheCpu) {
         const TestMatrix input = bell_matrix(random, random.float_type(), random.between(0, 9), 24);
         std::vector<jagged::Columns> blocks;
         Index width = 0;
-        for (Index n = random.pick<Index>({3, 100}); n > 0; --n)
+        for (auto n = random.pick<Index>({3, 100}); n > 0; --n)
             width += blocks
                          .emplace_back(jagged::Columns{random.between(-1, 0), random.between(0, 16),
                                                        random.between(0, 8)})

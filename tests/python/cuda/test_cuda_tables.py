@@ -1,37 +1,18 @@
-"""The GPU's results against the CPU's: on a GPU if there is one, and otherwise on the stand-in."""
+"""Tables and jagged operators against the CPU's: on a GPU if there is one, or else the stand-in."""
 
-import contextlib
 import copy
 import pickle
 
 import numpy as np
 import pytest
-import stand_in
 import torch
+from stand_in import HAS_GPU, NEEDS_DEVICE, expect_same, on_gpu
 from torch import nn
 
 import pestle.torch
 from pestle import jagged
 
-HAS_GPU = torch.cuda.is_available()
-pytestmark = pytest.mark.skipif(
-    not HAS_GPU and not stand_in.IS_USABLE,
-    reason="needs a GPU, or the stand-in and a PyTorch without CUDA",
-)
-
-
-def on_gpu():
-    return contextlib.nullcontext("cuda") if HAS_GPU else stand_in.on_stand_in()
-
-
-def expect_same(job, **tolerances):
-    """`job(device)` returns some tensors."""
-    torch.manual_seed(0)
-    expected = job("cpu")
-    torch.manual_seed(0)
-    with on_gpu() as device:
-        found = job(device)
-    torch.testing.assert_close(found, expected, check_device=False, **tolerances)
+pytestmark = NEEDS_DEVICE
 
 
 def bags(device, count, rows):
