@@ -9,6 +9,7 @@ from pathlib import Path
 import pestle
 
 SUITES = [
+    "sweep",
     "linear",
     "lookups",
     "bags",

@@ -1,6 +1,7 @@
 // The element-wise operations. Python has reduced each call to blocks of a matrix.
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
 
 #include "array.hpp"
 #include "torch_bridge.hpp"
@@ -20,13 +21,20 @@ struct Source {
           granularity{std::get<1>(blocks), std::get<2>(blocks)},
           count(block_count(granularity, matrix.rows, matrix.cols)) {}
 
-    /// Calls `operation(output)` on a new array of the same shape.
+    /// Calls `operation(output)` on a new array of the same shape, which is column-major if this
+    /// is.
     template <class Operation>
     [[nodiscard]] nb::object map(int dtype, const Operation& operation) const {
-        Array result = array.make(array.shape(), static_cast<DType>(dtype));
+        const bool is_transposed = array.axes() == 2 && column_axes == 1 &&
+                                   matrix.row_stride == 1 && matrix.col_stride >= matrix.rows &&
+                                   matrix.rows > 1 && matrix.cols > 1;
+        const Index reversed[] = {matrix.cols, matrix.rows};
+        Array result =
+            array.make(is_transposed ? reversed : array.shape(), static_cast<DType>(dtype));
         const Matrix output = result.matrix(column_axes);
-        compute(size_of(matrix), [&] { operation(output); });
-        return without_backward(result, {array.object()});
+        compute(size_of(matrix), [&] { operation(is_transposed ? output.transposed() : output); });
+        const nb::object guarded = without_backward(result, {array.object()});
+        return is_transposed ? nb::object(guarded.attr("T")) : guarded;
     }
 
     Array array;
@@ -36,7 +44,7 @@ struct Source {
     Index count;
 };
 
-/// A scale and a zero point that are two numbers, or two arrays.
+/// Two numbers, or an array of scales with one zero point or an array of those.
 class Params {
 public:
     Params(const Source& source, nb::handle scale, nb::handle zero_point) {
@@ -45,10 +53,16 @@ public:
             quantization = per_tensor(single_);
             return;
         }
-        quantization = {
-            scales_.emplace(scale, "scale").elements<float>(source.count),
-            zero_points_.emplace(zero_point, "zero_point").elements<std::int32_t>(source.count),
-            source.granularity};
+        const auto* scales = scales_.emplace(scale, "scale").elements<float>(source.count);
+        const bool is_shared = nb::isinstance<nb::int_>(zero_point);
+        if (is_shared)
+            repeated_.assign(static_cast<std::size_t>(source.count),
+                             nb::cast<std::int32_t>(zero_point));
+        quantization = {scales,
+                        is_shared ? repeated_.data()
+                                  : zero_points_.emplace(zero_point, "zero_point")
+                                        .elements<std::int32_t>(source.count),
+                        source.granularity};
     }
 
     Quantization quantization;
@@ -57,6 +71,7 @@ private:
     QuantParams single_;
     std::optional<Array> scales_;
     std::optional<Array> zero_points_;
+    std::vector<std::int32_t> repeated_;
 };
 
 template <void (*kOperation)(const ConstMatrix&, const Quantization&, const Matrix&, Executor*)>
@@ -80,27 +95,47 @@ nb::object requantize_array(nb::handle codes, const Blocks& blocks, nb::handle s
     });
 }
 
-nb::object convert_array(nb::handle x, nb::handle dtype) {
+nb::object fake_quantize_array(nb::handle x, const Blocks& blocks, nb::handle scale,
+                               nb::handle zero_point, int codes) {
+    const Source source(x, "the input", blocks);
+    const Params params(source, scale, zero_point);
+    return source.map(static_cast<int>(source.matrix.dtype), [&](const Matrix& output) {
+        fake_quantize(source.matrix, params.quantization, static_cast<DType>(codes), output,
+                      source.array.executor());
+    });
+}
+
+nb::object convert_array(nb::handle x, int dtype) {
     const Source source(x, "x", {1, 0, 0});
-    const int type = dtype.is_none() ? static_cast<int>(source.matrix.dtype) : nb::cast<int>(dtype);
-    return source.map(type, [&](const Matrix& output) {
+    return source.map(dtype, [&](const Matrix& output) {
         convert(source.matrix, output, source.array.executor());
     });
 }
 
-std::pair<Array, Array> find_bounds(const Source& source) {
-    Array lows = source.array.make({&source.count, 1}, DType::float32);
-    Array highs = source.array.make({&source.count, 1}, DType::float32);
+nb::object transpose_array(nb::handle x) {
+    Array array(x, "x");
+    if (array.axes() != 2)
+        raise_value_error("x has shape {}; expected a matrix", as_tuple(array.shape()));
+    const ConstMatrix source = array.matrix().transposed();
+    Array result = array.make(std::array{source.rows, source.cols}, source.dtype);
+    const Matrix target = result.matrix();
+    compute(size_of(source), [&] { convert(source, target, array.executor()); });
+    return without_backward(result, {x});
+}
+
+/// The results have `shape`, with an element for each block.
+nb::tuple min_max_arrays(nb::handle x, const Blocks& blocks, const std::vector<Index>& shape) {
+    const Source source(x, "x", blocks);
+    if (source.matrix.empty())
+        raise_value_error("x has shape {}; expected at least one element",
+                          as_tuple(source.array.shape()));
+    Array lows = source.array.make(shape, DType::float32);
+    Array highs = source.array.make(shape, DType::float32);
     auto* low = lows.elements<float>(source.count);
     auto* high = highs.elements<float>(source.count);
     compute(size_of(source.matrix), [&] {
         min_max(source.matrix, source.granularity, low, high, source.array.executor());
     });
-    return {lows, highs};
-}
-
-nb::tuple min_max_arrays(nb::handle x, const Blocks& blocks) {
-    const auto [lows, highs] = find_bounds({x, "x", blocks});
     return nb::make_tuple(lows.object(), highs.object());
 }
 
@@ -129,7 +164,9 @@ void bind_quantize(nb::module_& module) {
     module.def("quantize", apply<quantize>);
     module.def("dequantize", apply<dequantize>);
     module.def("requantize", requantize_array);
-    module.def("convert", convert_array, nb::arg(), nb::arg().none());
+    module.def("convert", convert_array);
+    module.def("fake_quantize", fake_quantize_array);
+    module.def("transpose", transpose_array);
     module.def("min_max", min_max_arrays);
     module.def("choose_params", choose_arrays);
 }

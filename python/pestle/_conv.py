@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -30,9 +31,11 @@ def window_of(
     output_padding: Steps = 0,
 ) -> tuple[Any, ...]:
     """Return the fields of pestle::Window."""
+    if not 1 <= len(size) <= 3:
+        raise ValueError(f"the window has {len(size)} axes; expected 1 to 3")
 
     def each(values: Any, name: str) -> list[Any]:
-        listed = list(values) if np.iterable(values) else [values]
+        listed = [values] if type(values) is int or not np.iterable(values) else list(values)
         if len(listed) not in (1, len(size)):
             raise ValueError(f"{name} is {values}; expected one value or {len(size)}")
         return listed * (len(size) // len(listed))
@@ -45,13 +48,15 @@ def window_of(
             (padding == "same") * (n - 1) * gap for n, gap in zip(size, dilations, strict=True)
         ]
         padding = [(total // 2, total - total // 2) for total in totals]
-    before, after = np.array([np.broadcast_to(ends, 2) for ends in each(padding, "padding")]).T
-    after = after - each(output_padding, "output_padding")
-    steps = (size, each(stride, "stride"), dilations)
+    pairs = [
+        (ends, ends) if type(ends) is int else np.broadcast_to(ends, 2).tolist()
+        for ends in each(padding, "padding")
+    ]
+    extras = each(output_padding, "output_padding")
     return (
-        *map(_three_sizes, steps),
-        _three_sizes(before.tolist(), 0),
-        _three_sizes(after.tolist(), 0),
+        *map(_three_sizes, (size, each(stride, "stride"), dilations)),
+        _three_sizes([before for before, _ in pairs], 0),
+        _three_sizes([after - extra for (_, after), extra in zip(pairs, extras, strict=True)], 0),
         bool(transposed),
     )
 
@@ -148,17 +153,28 @@ class Convolution(_StaticLayer):
         return self._packed.run(x, self._axes, residual, ending, dtype_number(dtype), False)
 
 
+def _pool_window(
+    axes: int, size: Any, stride: Steps | None, padding: Padding, dilation: Steps
+) -> tuple[int, tuple[Any, ...]]:
+    sizes = list(size) if np.iterable(size) else [size] * axes
+    return len(sizes), window_of(sizes, sizes if stride is None else stride, padding, dilation)
+
+
+_square_window = functools.lru_cache(_pool_window)
+
+
 def max_pool(
     x: Array,
-    size: Sequence[int],
+    size: Steps,
     *,
     stride: Steps | None = None,
     padding: Padding = 0,
     dilation: Steps = 1,
 ) -> Array:
     """Return the greatest code in each window of uint8 or int8 [batch, *sizes, channels]."""
-    window = window_of(size, size if stride is None else stride, padding, dilation)
-    return _native.max_pool(x, len(size), window)
+    if type(size) is type(padding) is type(dilation) is int and type(stride or 1) is int:
+        return _native.max_pool(x, *_square_window(np.ndim(x) - 2, size, stride, padding, dilation))
+    return _native.max_pool(x, *_pool_window(np.ndim(x) - 2, size, stride, padding, dilation))
 
 
 class SparseLinear(_StaticLayer):

@@ -17,6 +17,17 @@ _Blocks: TypeAlias = tuple[int, int, int]
 _WHOLE: _Blocks = (1, 0, 0)
 
 
+def _shape_of(x: Array) -> _Shape:
+    return tuple(x.shape if hasattr(x, "shape") else np.shape(x))
+
+
+def _is_native(value: Any, dtype: str) -> bool:
+    """Whether the extension can read some parameters as they are."""
+    if type(value) is np.ndarray:
+        return bool(value.dtype == dtype)
+    return _native.is_plain_tensor(value) and value.is_cpu and str(value.dtype)[6:] == dtype
+
+
 def _shape_along(shape: _Shape, axis: int) -> _Shape:
     if not -len(shape) <= axis < len(shape):
         raise ValueError(f"axis is {axis}; expected one of the axes of shape {shape}")
@@ -49,7 +60,14 @@ def _arguments(
 ) -> tuple[_Blocks, Any, Any]:
     if isinstance(scale, float | int) and isinstance(zero_point, int):
         return _WHOLE, *scaling(scale, zero_point)
-    shape = tuple(np.shape(x))
+    shape = _shape_of(x)
+    if _is_native(scale, "float32") and group_size is None:
+        is_shared = type(zero_point) is int and abs(zero_point) < 256
+        if is_shared or (_is_native(zero_point, "int32") and zero_point.shape == scale.shape):
+            if not scale.shape:
+                return _WHOLE, scale.item(), zero_point if is_shared else zero_point.item()
+            if shape and axis in (0, -1, len(shape) - 1) and scale.shape == (shape[axis],):
+                return ((len(shape) - 1, 1, 0) if axis == 0 else (1, 0, 1)), scale, zero_point
     params = floats(scale, "scale"), integers(zero_point, "zero_point")
     try:
         scales, zero_points = np.broadcast_arrays(*params)
@@ -113,12 +131,12 @@ def fake_quantize(
     group_size: int | None = None,
 ) -> Array:
     """Return `x` after `quantize` and `dequantize`. Gradients pass where it is not clamped."""
-    x = plain(x, "x")
     blocks, scale, zero_point = _arguments(x, scale, zero_point, axis, group_size)
+    if not getattr(x, "requires_grad", False):
+        return _native.fake_quantize(x, blocks, scale, zero_point, dtype_number(dtype))
+    x = plain(x, "x")
     codes = _native.quantize(x, blocks, scale, zero_point, dtype_number(dtype))
     y = _native.dequantize(codes, blocks, scale, zero_point, dtype_number(x.dtype))
-    if not getattr(x, "requires_grad", False):
-        return y
     # A value was clamped if it lies more than half a step from its code's.
     single = dtype_number("float32")
     steps = _native.dequantize(codes * 0 + 1, blocks, scale, 0 * zero_point, single)
@@ -151,19 +169,18 @@ def min_max(
     x: Array, *, axis: int | None = None, group_size: int | None = None
 ) -> tuple[Array, Array]:
     """Return the float32 bounds of all of `x`, of each index along `axis`, or of each group."""
-    shape = tuple(np.shape(x))
     if group_size is not None:
-        blocks, full = _groups(shape, axis, group_size)
-    elif axis is None:
-        blocks, full = _WHOLE, ()
-    else:
-        blocks, covered = _blocks_for(shape, _shape_along(shape, axis))
-        full = (shape[axis],)
-    lows, highs = _native.min_max(x, blocks)
-    if group_size is None and axis is not None and math.prod(covered) > shape[axis]:
-        lows = _native.min_max(lows.reshape(-1, *full), (1, 0, 1))[0]
-        highs = _native.min_max(highs.reshape(-1, *full), (1, 0, 1))[1]
-    return lows.reshape(full), highs.reshape(full)
+        return _native.min_max(x, *_groups(_shape_of(x), axis, group_size))
+    if axis is None:
+        return _native.min_max(x, _WHOLE, ())
+    shape = _shape_of(x)
+    if not -len(shape) <= axis < len(shape):
+        raise ValueError(f"axis is {axis}; expected one of the axes of shape {shape}")
+    inner, size = len(shape) - 1 - axis % len(shape), (shape[axis],)
+    if inner in (0, len(shape) - 1):
+        return _native.min_max(x, (inner, 1, 0) if inner else (1, 0, 1), size)
+    lows, highs = _native.min_max(x, (inner, 1, 0), shape[:-inner])
+    return _native.min_max(lows, (1, 0, 1), size)[0], _native.min_max(highs, (1, 0, 1), size)[1]
 
 
 def choose_params(
@@ -194,7 +211,4 @@ def convert(x: Array, dtype: DType) -> Array:
 
 def transpose(x: Array) -> Array:
     """Return a dense copy of the transpose of a matrix."""
-    x = plain(x, "x")
-    if x.ndim != 2:
-        raise ValueError(f"x has shape {tuple(x.shape)}; expected a matrix")
-    return _native.convert(x.T, None)
+    return _native.transpose(x)

@@ -47,9 +47,9 @@ public:
         const Index runs = ceil_div(frames_, at_once_);
         const Team team(executor_,
                         1.5 * axis_.ns_per_line() * static_cast<double>(frames_ * samples_.rows));
-        const Scratch memory(team.size() * parts.size());
+        const WorkerScratch memory(team.size(), parts.size());
         team.for_each(runs * samples_.rows, [&](Index task, int worker) {
-            std::byte* work = memory.as(worker * parts.size());
+            std::byte* work = memory.of(worker);
             const Index signal = task / runs;
             const Index first = task % runs * at_once_;
             const Index count = lesser(at_once_, frames_ - first);

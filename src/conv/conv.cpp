@@ -93,11 +93,11 @@ void max_pool(const ConstMatrix& x, const Sizes& sizes, const Window& window, co
     const Index worker_bytes = round_up(taps * Index{sizeof(std::byte*)}, 2 * kCacheLine);
     const Team team(executor,
                     static_cast<double>(y.rows * taps) * (1 + 0.01 * static_cast<double>(y.cols)));
-    const Scratch memory(team.size() * worker_bytes);
+    const WorkerScratch memory(team.size(), worker_bytes);
     const auto take_greatest = kernels().conv.take_greatest;
     team.for_each(grid.lines(), [&](Index number, int worker) {
         const Grid::Line line = grid.line(number);
-        auto* pixels = memory.as<const std::byte*>(worker * worker_bytes);
+        auto* pixels = memory.of<const std::byte*>(worker);
         for (Index q = 0; q < grid.width(); ++q) {
             Index count = 0;
             grid.for_each_input(line, [&](Index /*tap*/, Index row) {

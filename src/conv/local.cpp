@@ -69,10 +69,10 @@ public:
         parts.add<const std::byte*>(rows_ * span);
         const Index spare = parts.add(shape.is_stacked ? rows_ * span * kCacheLine : 0);
         const Index sums = parts.add(kMostLocalPixels * sums_stride);
-        const Scratch memory(team.size() * parts.size());
+        const WorkerScratch memory(team.size(), parts.size());
         team.for_each(grid.lines(), [&](Index number, int worker) {
             const Grid::Line line = grid.line(number);
-            auto* const pixels = memory.as<const std::byte*>(worker * parts.size());
+            auto* const pixels = memory.of<const std::byte*>(worker);
             const LocalTile tile{outputs_,
                                  planes_,
                                  rows_,
@@ -82,8 +82,8 @@ public:
                                  weights_.get(),
                                  block_bytes_,
                                  call.x.params.zero_point,
-                                 memory.as(worker * parts.size() + spare),
-                                 memory.as(worker * parts.size() + sums),
+                                 memory.of(worker, spare),
+                                 memory.of(worker, sums),
                                  sums_stride};
             std::fill_n(pixels, rows_ * span, call.x.padding());
             for (Index q = 0; q < grid.width(); q += shape.pixels) {

@@ -96,10 +96,10 @@ public:
             width * (kWinogradIn * kWinogradSteps + kWinogradPositions * (block_tiles + 1)));
         const Index sums =
             parts.add<std::int32_t>(width * kWinogradOut * kWinogradOut * block_tiles);
-        const Scratch memory(team.size() * parts.size());
+        const WorkerScratch memory(team.size(), parts.size());
 
         team.run(blocks * ranges, [&](Claims& claims) {
-            std::byte* const inputs = memory.as(claims.worker() * parts.size());
+            std::byte* const inputs = memory.of(claims.worker());
             for (Index task = claims.next(), held = -1; task >= 0; task = claims.next()) {
                 const Index block = task / ranges;
                 const Index first = tiles.count() * block / blocks;

@@ -137,19 +137,23 @@ bool encode_mx4(const void* values, Index groups, Mx4Rounding rounding, std::byt
 }
 
 void decode_mx4(const std::byte* bytes, Index groups, void* values) {
-    const FieldRows<4> fields;
+    // The two high bytes of each code's float. Code 0 gives the zeros in a lane's other bytes.
+    static constexpr std::uint8_t kTops[] = {0x00, 0x3F, 0x3F, 0x3F, 0x40, 0x40, 0x40, 0x40,
+                                             0x80, 0xBF, 0xBF, 0xBF, 0xC0, 0xC0, 0xC0, 0xC0};
+    static constexpr std::uint8_t kSeconds[] = {0x00, 0x00, 0x80, 0xC0, 0x00, 0x40, 0x80, 0xC0,
+                                                0x00, 0x00, 0x80, 0xC0, 0x00, 0x40, 0x80, 0xC0};
     for (Index i = 0; i < groups; ++i, bytes += kMx4GroupBytes) {
         const auto exponent = static_cast<std::int32_t>(bytes[kMx4GroupBytes - 1]);
         const F32 scale = as_float(splat(exponent == 0 ? 1 << 22 : exponent << 23));
-        unroll<kMx4Group / kLanes>([&](Index part) PESTLE_INLINE_LAMBDA {
-            const I32 code =
-                round_to_int(fields.settle(fields.load(bytes + part * kLanes / 2, Whole{})));
-            const I32 size = code & splat(7);
-            // Sizes from 2 up are the top bits of a float, and size 1 is a half.
-            const I32 normal = shift_left<22>(size + splat(2 * 126));
-            const I32 bits = select(size > splat(1), normal, (splat(0) - size) & splat(126 << 23));
-            store_floats(values, i * kMx4Group + part * kLanes,
-                         as_float(bits | shift_left<28>(code ^ size)) * scale, Whole{});
+        const auto decode = [&](I32 code) PESTLE_INLINE_LAMBDA {
+            return as_bits(as_float(pick_bytes(kTops, shift_left<24>(code)) |
+                                    pick_bytes(kSeconds, shift_left<16>(code))) *
+                           scale);
+        };
+        unroll<kMx4Group / kLanes / 2>([&](Index part) PESTLE_INLINE_LAMBDA {
+            const I32 pairs = widen_u8(load_elements<1>(bytes + part * kLanes, Whole{}));
+            store_zipped(static_cast<std::byte*>(values) + 4 * (i * kMx4Group + 2 * part * kLanes),
+                         decode(pairs & splat(15)), decode(shift_right<4>(pairs)));
         });
     }
 }

@@ -88,11 +88,11 @@ public:
                                       ? 0
                                       : round_up(4 * greater(kStagedFloats, widest_), kCacheLine);
         const Index worker_bytes = 2 * slot_bytes + carried_bytes + stage_bytes;
-        const Scratch memory(team.size() * worker_bytes);
+        const WorkerScratch memory(team.size(), worker_bytes);
 
         std::atomic<bool> failed = false;
         team.run(tasks, [&](Claims& claims) {
-            std::byte* own = memory.as(claims.worker() * worker_bytes);
+            std::byte* own = memory.of(claims.worker());
             std::array<Task, 2> slots;  // NOLINT(*-member-init): each is written before it is read.
             const Task* waiting = nullptr;
             for (std::size_t turn = 0;; turn ^= 1) {

@@ -25,11 +25,11 @@ Index for_each_run(Index rows, Index width, Executor* executor, const Body& body
     const Index height = width <= kRunElements ? round_up(kRunElements / width, kBatch) : 1;
     const Index stage_bytes = round_up(4 * lesser(height, rows) * width, kCacheLine);
     const Team team(executor, kNsPerElement * static_cast<double>(rows * width));
-    const Scratch stages(team.size() * stage_bytes);
+    const WorkerScratch stages(team.size(), stage_bytes);
     const Index task_rows = height * ceil_div(ceil_div(rows, height), Index{16} * team.size());
     std::atomic<Index> failed = rows;
     team.for_each(ceil_div(rows, greater(task_rows, 1)), [&](Index task, int worker) {
-        const Stage stage(stages.as(worker * stage_bytes));
+        const Stage stage(stages.of(worker));
         const Index end = lesser(rows, (task + 1) * task_rows);
         for (Index first = task * task_rows; first < end; first += height) {
             if (body(first, lesser(height, end - first), stage)) continue;

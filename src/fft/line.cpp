@@ -70,7 +70,8 @@ public:
     }
 
     [[nodiscard]] Index work_bytes(int workers) const override {
-        return round_up(middle_groups_ * row_bytes_ + workers * column_groups_ * column_bytes_,
+        return round_up(middle_groups_ * row_bytes_ +
+                            workers * worker_stride(workers, column_groups_ * column_bytes_),
                         kCacheLine);
     }
 
@@ -86,7 +87,8 @@ public:
             const Index first = task * column_groups_ * lanes_;
             const Index count = lesser(column_groups_ * lanes_, width_ - first);
             const Groups groups{
-                memory + middle.count * row_bytes_ + worker * column_groups_ * column_bytes_,
+                memory + middle.count * row_bytes_ +
+                    worker * worker_stride(team.size(), column_groups_ * column_bytes_),
                 groups_of(count), column_bytes_};
             const Passes passes = columns_->passes();
             kernels.load({const_cast<std::byte*>(in) + first * size, count, size, height_,

@@ -79,10 +79,10 @@ void Sweep::run(const std::byte* in, std::byte* out, Executor* executor) const {
     const Index claims =
         lesser(tasks_, greater(wanted, static_cast<Index>(serial_ns / kLongestClaimNs)));
     const Index length = ceil_div(tasks_, claims);
-    const Scratch memory(lesser(team.size(), claims) * work_bytes_);
+    const WorkerScratch memory(static_cast<int>(lesser(team.size(), claims)), work_bytes_);
     team.for_each(ceil_div(tasks_, length), [&](Index claim, int worker) {
-        run_tasks(claim * length, lesser((claim + 1) * length, tasks_), in, out,
-                  memory.as(worker * work_bytes_), Team());
+        run_tasks(claim * length, lesser((claim + 1) * length, tasks_), in, out, memory.of(worker),
+                  Team());
     });
 }
 

@@ -88,11 +88,11 @@ std::vector<ColumnStatistics> survey(const KernelTable& table, const ConstMatrix
 
     const Team team = team_for(weight, executor);
     const Index reader_bytes = RowReader::bytes(weight);
-    const Scratch memory(team.size() * reader_bytes);
+    const WorkerScratch memory(team.size(), reader_bytes);
     team.for_each(chunks, [&](Index chunk, int worker) {
         const Index end = lesser(weight.rows, (chunk + 1) * chunk_rows);
         for (Index first = chunk * chunk_rows; first < end; first += kGroupColumns) {
-            RowReader reader(table, weight, first, memory.as<float>(worker * reader_bytes));
+            RowReader reader(table, weight, first, memory.of<float>(worker));
             for (Index row = 0; row < reader.size(); ++row) {
                 const float factor = prepare(reader, row, static_cast<std::size_t>(first + row));
                 if (factor == 0) continue;
@@ -189,12 +189,11 @@ void quantize_weights(const KernelTable& table, const ConstMatrix& weight, Layou
     Arrangement each;
     const Index reader_offset = each.add(RowReader::bytes(weight));
     const Index codes_offset = each.add(kGroupColumns * inputs * (is_grouped ? 4 : 1));
-    const Scratch memory(team.size() * each.size());
+    const WorkerScratch memory(team.size(), each.size());
     team.for_each(ceil_div(weight.rows, kGroupColumns), [&](Index group, int worker) {
         const Index first = group * kGroupColumns;
-        RowReader reader(table, weight, first,
-                         memory.as<float>(worker * each.size() + reader_offset));
-        const Matrix rows(memory.as(worker * each.size() + codes_offset),
+        RowReader reader(table, weight, first, memory.of<float>(worker, reader_offset));
+        const Matrix rows(memory.of(worker, codes_offset),
                           is_grouped ? DType::float32 : DType::int8, reader.size(), inputs);
         const auto row_bytes = static_cast<std::size_t>(inputs * size_of(rows.dtype));
         for (Index row = 0; row < reader.size(); ++row) {

@@ -130,15 +130,15 @@ bool multiply_parts(const Parts& parts, Executor* executor) {
         estimate_ns(gemm.table, gemm.weights, gemm.y.rows) * static_cast<double>(parts.size());
     const Team team(executor, serial_ns);
     const GemmPlan plan(gemm, team.size(), serial_ns, std::ssize(parts));
-    const Scratch memory(team.size() * plan.worker_bytes());
+    const WorkerScratch memory(team.size(), plan.worker_bytes());
     if (team.size() == 1) {
         Claims all(plan.tasks());
-        return plan.work(parts.data(), all, memory.as());
+        return plan.work(parts.data(), all, memory.of(0));
     }
     std::atomic<bool> met_nan = false;
-    team.run(plan.tasks(), [parts, plan, first = memory.as(), &met_nan](Claims& claims) {
-        if (!plan.work(parts.data(), claims, first + claims.worker() * plan.worker_bytes()))
-            met_nan = true;
+    team.run(plan.tasks(), [parts, plan, first = memory.of(0), stride = memory.stride(),
+                            &met_nan](Claims& claims) {
+        if (!plan.work(parts.data(), claims, first + claims.worker() * stride)) met_nan = true;
     });
     return !met_nan;
 }

@@ -158,9 +158,9 @@ private:
         const Index plan_bytes = greater(
             GemmPlan(gemm(piece(0), widest)).worker_bytes(),
             GemmPlan(gemm(piece(count - 1), layout(piece(count - 1).column))).worker_bytes());
-        const Scratch memory(team.size() * (widest.size + plan_bytes));
+        const WorkerScratch memory(team.size(), widest.size + plan_bytes);
         team.run(count, [&](Claims& claims) {
-            std::byte* buffer = memory.as(claims.worker() * (widest.size + plan_bytes));
+            std::byte* buffer = memory.of(claims.worker());
             for_each_piece(
                 claims, buffer,
                 [&](Layout& packed, const ConstMatrix& b) {

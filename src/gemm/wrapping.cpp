@@ -32,14 +32,14 @@ void matmul_int64(const ConstMatrix& a, const ConstMatrix& b, const Matrix& c, E
     const KernelTable& table = kernels();
     const Team team(executor,
                     0.2 * static_cast<double>(c.rows * c.cols) * static_cast<double>(a.cols));
-    const Scratch memory(8 * kWords * team.size());
+    const WorkerScratch memory(team.size(), 8 * kWords);
     const Index across = ceil_div(c.cols, kSide);
     team.for_each(ceil_div(c.rows, kSide) * across, [&](Index task, int worker) {
         const Index row = task / across * kSide;
         const Index column = task % across * kSide;
         const Index rows = lesser(kSide, c.rows - row);
         const Index columns = lesser(kSide, c.cols - column);
-        auto* const sums = memory.as<std::uint64_t>(8 * kWords * worker);
+        auto* const sums = memory.of<std::uint64_t>(worker);
         std::uint64_t* const left = sums + kSide * kSide;
         std::uint64_t* const right = left + kSide * kDepth;
         std::fill_n(sums, kSide * kSide, 0);

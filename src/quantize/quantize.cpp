@@ -46,11 +46,28 @@ void check_integer_input(const Check& check, const ConstMatrix& codes) {
     check.type("the input", codes.dtype, !is_float(codes.dtype), "uint8, int8 or int32");
 }
 
+/// A patch with dense rows of `dtype`. Short rows of one block also lose their gaps, to be one run.
+ConstMatrix read_patch(const QuantizeKernels& table, const Sweep& sweep, const ConstMatrix& part,
+                       DType dtype, PatchBuffer& buffer) {
+    constexpr Index kShortRow = 64;
+    if (!sweep.is_one_block() || part.cols > kShortRow || part.rows == 1)
+        return buffer.read(table, part, dtype);
+    const Matrix copy = buffer.as(dtype, part);
+    copy_block(table, part, copy);
+    return copy;
+}
+
 /// Calls `kernel` on each row of a patch, from `source` to `target`, both with dense rows.
 template <class Kernel>
 void for_each_run(const Sweep& sweep, const Patch& patch, const Quantization& quantization,
                   const ConstMatrix& source, const Matrix& target, const Kernel& kernel) {
     const DType codes = is_float(source.dtype) ? target.dtype : source.dtype;
+    if (sweep.is_one_block() && source.row_stride == patch.cols &&
+        target.row_stride == patch.cols) {
+        const Index count = patch.rows * patch.cols;
+        return kernel(GroupedRun{source.data, target.data, count, count, quantization.scales,
+                                 quantization.zero_points, codes});
+    }
     for (Index row = 0; row < patch.rows; ++row) {
         const Index block = sweep.block_at(patch, row);
         const auto* zero_points = quantization.zero_points;
@@ -134,7 +151,7 @@ void quantize(const ConstMatrix& x, const Quantization& quantization, const Matr
     sweep.run(sweep.team(executor), [&](const Patch& patch, int /*worker*/) {
         PatchBuffer in;
         PatchBuffer out;
-        const ConstMatrix values = in.read(table, patch.of(source), DType::float32);
+        const ConstMatrix values = read_patch(table, sweep, patch.of(source), DType::float32, in);
         out.write(table, patch.of(target), target.dtype, [&](const Matrix& dense) {
             for_each_run(sweep, patch, quantization, values, dense, [&](const GroupedRun& run) {
                 if (!table.quantize(run)) met_nan = true;
@@ -160,7 +177,7 @@ void dequantize(const ConstMatrix& codes, const Quantization& quantization, cons
     sweep.run(sweep.team(executor), [&](const Patch& patch, int /*worker*/) {
         PatchBuffer in;
         PatchBuffer out;
-        const ConstMatrix values = in.read(table, patch.of(source), source.dtype);
+        const ConstMatrix values = read_patch(table, sweep, patch.of(source), source.dtype, in);
         out.write(table, patch.of(target), DType::float32, [&](const Matrix& dense) {
             for_each_run(sweep, patch, quantization, values, dense, table.dequantize);
         });
@@ -201,14 +218,16 @@ void requantize(const ConstMatrix& codes, const Quantization& from, QuantParams 
     sweep.run(sweep.team(executor), [&](const Patch& patch, int /*worker*/) {
         PatchBuffer in_and_out;
         PatchBuffer middle;
-        const ConstMatrix values = in_and_out.read(table, patch.of(source), source.dtype);
+        const ConstMatrix values =
+            read_patch(table, sweep, patch.of(source), source.dtype, in_and_out);
         const Matrix units = middle.as(DType::float32, values);
         for_each_run(sweep, patch, to_units, values, units, table.dequantize);
         in_and_out.write(table, patch.of(target), target.dtype, [&](const Matrix& dense) {
-            for (Index row = 0; row < patch.rows; ++row) {
-                table.quantize({units.at(row, 0), dense.at(row, 0), patch.cols, patch.cols, &unit,
+            const Index together = dense.row_stride == patch.cols ? patch.rows : 1;
+            const Index count = together * patch.cols;
+            for (Index row = 0; row < patch.rows; row += together)
+                table.quantize({units.at(row, 0), dense.at(row, 0), count, count, &unit,
                                 &to.zero_point, target.dtype});
-            }
         });
     });
 }

@@ -49,6 +49,8 @@ public:
         return down * blocks_across_ + patch.col / block_cols_;
     }
 
+    [[nodiscard]] bool is_one_block() const { return block_rows_ == rows_ && block_cols_ == cols_; }
+
     /// Whether each block lies within one patch.
     [[nodiscard]] bool keeps_blocks_whole() const {
         return block_rows_ == 1 && block_cols_ <= width_;

@@ -54,7 +54,7 @@ public:
     /// Calls `body(chain, lockstep, memory)` for each part of each chain.
     template <class Body>
     void run(Index worker_bytes, const Body& body) const {
-        const Scratch memory(team_.size() * worker_bytes);
+        const WorkerScratch memory(team_.size(), worker_bytes);
         std::vector<Lockstep::Part> parts(
             static_cast<std::size_t>(parts_ > 1 ? chains() * parts_ : 0));
         team_.for_each(chains() * parts_, [&](Index task, int worker) {
@@ -62,7 +62,7 @@ public:
             body(chain(number),
                  Lockstep(parts_ > 1 ? parts.data() + number * parts_ : nullptr, parts_,
                           static_cast<int>(task % parts_)),
-                 memory.as(worker * worker_bytes));
+                 memory.of(worker));
         });
     }
 

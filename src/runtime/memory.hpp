@@ -37,6 +37,31 @@ private:
     std::byte* data_;
 };
 
+/// The distance between two workers' spaces of `bytes` each. Without the gap, a core that streams
+/// through its own space prefetches its neighbour's, and takes those lines away from it.
+constexpr Index worker_stride(int workers, Index bytes) {
+    constexpr Index kGap = 4096;
+    return round_up(bytes, kCacheLine) + (workers > 1 && bytes > 0 ? kGap : 0);
+}
+
+/// Scratch space for each of some workers.
+class WorkerScratch {
+public:
+    WorkerScratch(int workers, Index bytes)
+        : stride_(worker_stride(workers, bytes)), all_(workers * stride_) {}
+
+    [[nodiscard]] Index stride() const { return stride_; }
+
+    template <class T = std::byte>
+    [[nodiscard]] T* of(int worker, Index byte_offset = 0) const {
+        return all_.as<T>(worker * stride_ + byte_offset);
+    }
+
+private:
+    Index stride_;
+    Scratch all_;
+};
+
 /// Lays arrays out one after another, each on a cache line boundary.
 class Arrangement {
 public:

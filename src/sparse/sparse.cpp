@@ -91,11 +91,11 @@ void multiply_sparse(const Units& units, const ConstMatrix& x, std::int32_t zero
     const Index staged = parts.add<float>(is_staged ? units.depth * kSparseRows : 0);
     const Index sums = parts.add<float>(kOutputsAtOnce * kSparseRows);
     const Index rows_of_sums = parts.add<float>(kOutputsAtOnce * kSparseRows);
-    const Scratch memory(team.size() * parts.size());
+    const WorkerScratch memory(team.size(), parts.size());
     const auto transpose = table.quantize.transpose[2];
 
     team.run(blocks * ranges, [&](Claims& claims) {
-        std::byte* own = memory.as(claims.worker() * parts.size());
+        std::byte* own = memory.of(claims.worker());
         // Lanes and columns that are not in use must not hold slow subnormals.
         if (x.rows % kSparseRows != 0)
             std::memset(own, 0, static_cast<std::size_t>(units.depth * stride));

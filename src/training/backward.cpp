@@ -377,11 +377,11 @@ private:
             widest = greater(widest, tables_.data()[bucket.table].step.width);
         }
         const Grouping grouping(most_ids, widest);
-        const Scratch memory(team_.size() * grouping.bytes());
+        const WorkerScratch memory(team_.size(), grouping.bytes());
         team_.for_each(std::ssize(buckets), [&](Index task, int worker) {
             const Bucket& bucket = buckets.data()[task];
             const Table& table = tables_.data()[bucket.table];
-            std::byte* own = memory.as(worker * grouping.bytes());
+            std::byte* own = memory.of(worker);
             const RowGroups groups =
                 grouping.group((table.buckets > 1 ? dealt_ : listed_) + bucket.first, bucket.count,
                                job_.tables.data()[bucket.table].weights.rows, own);

@@ -20,17 +20,17 @@ void SelfAttention::run(const KernelTable& table, const ConstMatrix& projected, 
     constexpr double kNsPerProduct = 0.02;
     const Index depth = out.cols / heads;
     const Team team(executor, kNsPerProduct * 2 * scores_ * static_cast<double>(out.cols));
-    const Scratch memory(4 * attention_floats(depth) * team.size());
+    const WorkerScratch memory(team.size(), 4 * attention_floats(depth));
     team.for_each(std::ssize(pieces_) * heads, [&](Index task, int worker) {
         const Piece& piece = pieces_[static_cast<std::size_t>(task / heads)];
         const Index column = task % heads * depth;
         const auto* queries =
             reinterpret_cast<const float*>(projected.at(piece.first_token, column));
-        table.transformer.attend(
-            {queries, queries + out.cols, queries + 2 * out.cols, projected.row_stride,
-             reinterpret_cast<float*>(out.at(piece.first_token, column)), out.row_stride,
-             piece.length, piece.begin, piece.end, depth, scale, causal_,
-             memory.as<float>() + attention_floats(depth) * worker});
+        table.transformer.attend({queries, queries + out.cols, queries + 2 * out.cols,
+                                  projected.row_stride,
+                                  reinterpret_cast<float*>(out.at(piece.first_token, column)),
+                                  out.row_stride, piece.length, piece.begin, piece.end, depth,
+                                  scale, causal_, memory.of<float>(worker)});
     });
 }
 

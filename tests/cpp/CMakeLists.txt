@@ -42,6 +42,8 @@ pestle_add_test(pestle_tests ${support}
   recurrent_test.cpp
   rows_test.cpp
   runtime_test.cpp
+  stress_test.cpp
+  support/workloads.cpp
   training_test.cpp
   transformer_test.cpp
   weights_test.cpp)
@@ -57,7 +59,7 @@ endif()
 
 # These want the static library if there is one, and an operator new that no sanitizer has replaced.
 if(NOT CMAKE_CXX_FLAGS MATCHES "sanitize")
-  pestle_add_test(allocation_test allocation_test.cpp)
+  pestle_add_test(allocation_test allocation_test.cpp support/workloads.cpp)
   target_link_libraries(allocation_test PRIVATE ${library})
 endif()
 
@@ -74,6 +76,17 @@ if(PESTLE_MPI)
   foreach(ranks 1 2 3)
     add_test(NAME mpi_${ranks} COMMAND "${MPIEXEC_EXECUTABLE}" ${MPIEXEC_NUMPROC_FLAG} ${ranks}
                                        ${MPIEXEC_PREFLAGS} $<TARGET_FILE:mpi_test> --gtest_brief=1)
+  endforeach()
+endif()
+
+option(PESTLE_FUZZ "Build the fuzz targets, which need Clang, and run each briefly as a test" OFF)
+if(PESTLE_FUZZ)
+  foreach(format packed_weights rows)
+    add_executable(fuzz_${format} fuzz_${format}.cpp)
+    target_link_libraries(fuzz_${format} PRIVATE pestle)
+    target_compile_options(fuzz_${format} PRIVATE -fsanitize=fuzzer)
+    target_link_options(fuzz_${format} PRIVATE -fsanitize=fuzzer)
+    add_test(NAME fuzz_${format} COMMAND fuzz_${format} -seed=1 -runs=10000 -len_control=0 -max_len=600)
   endforeach()
 endif()
 

@@ -9,19 +9,21 @@
 
 #include "pestle/pestle.h"
 #include "pestle/pestle.hpp"
+#include "support/workloads.hpp"
 
 namespace {
 
 std::atomic<int> allocations = 0;
-std::atomic<bool> is_exhausted = false;
+/// Allocations fail from this number on.
+std::atomic<int> limit = INT32_MAX;
 
 /// Never reuses memory, which these tests can afford.
 void* take(std::size_t size, std::size_t alignment) {
-    static std::byte arena[std::size_t{96} << 20];
+    static std::byte arena[std::size_t{192} << 20];
     static std::atomic<std::size_t> used = 0;
     std::size_t room = size + alignment;
     const std::size_t start = used.fetch_add(room);
-    if (is_exhausted || start + room > sizeof arena) throw std::bad_alloc();
+    if (allocations >= limit || start + room > sizeof arena) throw std::bad_alloc();
     ++allocations;
     void* first = arena + start;
     return std::align(alignment, size, first, room);
@@ -88,13 +90,32 @@ TEST(Allocation, WarmLookupsAllocateNothing) {
 
 TEST(Allocation, RunningOutOfMemoryIsAStatus) {
     pestle_linear* layer = nullptr;
-    is_exhausted = true;
+    limit = 0;
     const pestle_status status =
         pestle_linear_create(pestle_dense(ones.data(), PESTLE_FLOAT32, kSide, kSide), nullptr,
                              PESTLE_FORMAT_INT8, PESTLE_RELU, nullptr, &layer);
-    is_exhausted = false;
+    limit = INT32_MAX;
     EXPECT_EQ(status, PESTLE_OUT_OF_MEMORY);
     EXPECT_EQ(layer, nullptr);
+}
+
+TEST(Allocation, AnyOneMayFail) {
+    set_num_threads(3);
+    for (const test::Workload& workload : test::make_workloads()) {
+        std::vector<float> result;
+        int failures = 0;
+        for (; result.empty(); limit = INT32_MAX) {
+            ASSERT_LT(failures, 1000) << workload.name;
+            limit = allocations + failures;
+            try {
+                result = workload.run(test::kMostRows, nullptr);
+            } catch (const std::bad_alloc&) {
+                ++failures;
+            }
+        }
+        EXPECT_GT(failures, 0);
+        EXPECT_TRUE(result == workload.run(test::kMostRows, &serial_executor())) << workload.name;
+    }
 }
 
 }  // namespace

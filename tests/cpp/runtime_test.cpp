@@ -74,25 +74,6 @@ TEST_F(Pool, SurvivesFork) {
 }
 #endif
 
-TEST_F(Pool, ThreadsShareALayerWithInputsOfDifferentSizes) {
-    Random random(1);
-    const Linear layer(TestMatrix::random(random, DType::float32, 200, 300));
-    const auto x = TestMatrix::random(random, DType::float32, 80, 300);
-    const auto result = [&](Index rows, Executor* executor) {
-        const TestMatrix y(DType::float32, rows, 200);
-        layer(x.view().block(0, 0, rows, 300), y, executor);
-        return y.values();
-    };
-    std::vector<std::thread> threads;
-    for (Index rows = 10; rows <= 80; rows += 10) {
-        threads.emplace_back([&, rows] {
-            const std::vector<double> expected = result(rows, &serial_executor());
-            for (int repeat = 0; repeat < 10; ++repeat) EXPECT_EQ(result(rows, nullptr), expected);
-        });
-    }
-    for (std::thread& thread : threads) thread.join();
-}
-
 TEST(Runtime, SmallJobsStayOnTheCallingThread) {
     Random random(1);
     OneByOneExecutor executor(8);

@@ -5,6 +5,7 @@ from hypothesis import settings
 import pestle
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.register_profile("fuzz", max_examples=20_000, deadline=None, database=None)
 settings.load_profile("seeded")
 
 

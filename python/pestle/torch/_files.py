@@ -87,10 +87,16 @@ def _read(
             state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except safetensors.SafetensorError as error:
         raise ValueError(f"{path} is not a whole safetensors file: {error}") from None
-    aliases = json.loads(metadata["pestle.aliases"])
-    state |= {name: state[first] for name, first in aliases.items()}
-    buffers = {name: state.pop(name) for name in json.loads(metadata.get("pestle.buffers", "[]"))}
-    return state, buffers, json.loads(metadata.get("pestle.errors", "{}"))
+    try:
+        aliases = json.loads(metadata["pestle.aliases"])
+        state |= {name: state[first] for name, first in aliases.items()}
+        buffers = {
+            name: state.pop(name) for name in json.loads(metadata.get("pestle.buffers", "[]"))
+        }
+        errors = json.loads(metadata.get("pestle.errors", "{}"))
+        return state, buffers, {name: error and float(error) for name, error in errors.items()}
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        raise ValueError(f"{path} has a damaged description of its model: {error!r}") from None
 
 
 def _is_linear(layer: nn.Module) -> bool:
@@ -174,7 +180,10 @@ def load(model: Model, path: str | os.PathLike[str]) -> Model:
             (id(state[main]), _embedding.stored_spec(state, prefix)) if _is_table(layer) else layer
         )
         if stored not in converted:
-            converted[stored] = convert(state, prefix)
+            try:
+                converted[stored] = convert(state, prefix)
+            except (TypeError, ValueError) as error:
+                raise ValueError(f"{path} has damaged weights for {name!r}: {error}") from None
         swaps[layer] = new = converted[stored]
         for part in parts:
             found.pop(prefix + part, None)
@@ -210,8 +219,8 @@ def load(model: Model, path: str | os.PathLike[str]) -> Model:
         adopt_children(module, children)
     for conv in convs:
         Conv.adopt_empty(conv)
-    for name, error in errors.items():
-        vars(layers[name])["error"] = error
+    for name in errors.keys() & layers.keys():
+        vars(layers[name])["error"] = errors[name]
     is_empty = any(tensor.is_meta for tensor in (*model.parameters(), *model.buffers()))
     rest = {name: state[name].clone() if is_empty else state[name] for name in state.keys() - used}
     model.load_state_dict(rest, strict=False, assign=is_empty)

@@ -47,9 +47,7 @@ def sample_after(
     sample = fn(like.new_empty(0, dtype=dtype))
     if sample.device.type not in kinds:
         expected = " or ".join(kinds).upper()
-        raise RuntimeError(
-            f"Pestle's layer cannot move to {sample.device}; expected the {expected}"
-        )
+        raise RuntimeError(f"the layer cannot move to {sample.device}; expected the {expected}")
     return sample
 
 
