@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import safetensors.torch
 import torch
+from matplotlib.figure import Figure
 from tqdm import tqdm
 
 import pestle.torch
@@ -96,6 +97,21 @@ def _measure_once() -> str:
     return table(["Once", "ms"], ([job, f"{1e3 * own:.1f}"] for job, own in seconds.items()))
 
 
+def _chart(scores: list[Score], path: Path) -> None:
+    figure = Figure(figsize=(9, 3.6), layout="constrained")
+    for axes, kind in zip(figure.subplots(1, 2, sharey=True), ("NumPy", "PyTorch"), strict=True):
+        for size in _SCALES:
+            own = [score for score in scores if score.family.startswith(f"{kind}, {size}")]
+            axes.plot([s.pestle for s in own], [s.lead for s in own], ".", markersize=3, label=size)
+        axes.axhline(1, color="black", linewidth=0.6)
+        axes.set(
+            xscale="log", yscale="log", title=f"Called from {kind}", xlabel="Pestle's microseconds"
+        )
+    axes.legend()
+    figure.supylabel("times as fast as PyTorch")
+    figure.savefig(path, dpi=80)
+
+
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", default="*", help="a pattern of names, such as 'jagged.*'")
@@ -118,6 +134,7 @@ def run(options: argparse.Namespace) -> tuple[str, str]:
         scores += _measure(
             name, size, Draw(seed, _SCALES[size], is_strided), threads, options.rounds
         )
+    _chart(scores, options.output / "sweep.png")
     summary = reports(scores, "µs")[0]
     ranked = reports(sorted(scores, key=lambda score: score.lead), "µs")[1]
     return f"{summary}\n{_measure_once()}", f"A star marks a strided array.\n\n{ranked}"

@@ -80,7 +80,8 @@ endif()
 function(pestle_compile_for set objects target)
   add_library(${objects} OBJECT ${ARGN})
   target_include_directories(${objects} PRIVATE $<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>)
-  target_compile_definitions(${objects} PRIVATE
+  # Kernels export and import nothing, so static and shared libraries have the same objects.
+  target_compile_definitions(${objects} PRIVATE PESTLE_STATIC_DEFINE
                              PESTLE_ISA=${set} PESTLE_ISA_HEADER="simd/${set}.hpp")
   if(set STREQUAL "portable" AND CMAKE_CXX_FLAGS MATCHES "sanitize")
     # Forcing checked loops over lanes into unrolled tiles takes minutes for each file.

@@ -15,14 +15,14 @@ namespace {
 using fft::Kind;
 using fft::Strided;
 
-/// An array's axes from the outermost in memory.
+/// An array's axes from the innermost in memory.
 using Order = std::vector<int>;
 
 /// Gives an array the strides of a dense one, and returns its size in bytes.
 Index make_dense(Strided& array, const Order& order) {
     Index bytes = array.element_bytes();
-    for (auto axis = order.rbegin(); axis != order.rend(); ++axis)
-        array.strides[*axis] = std::exchange(bytes, bytes * array.shape[*axis]);
+    for (const int axis : order)
+        array.strides[axis] = std::exchange(bytes, bytes * array.shape[axis]);
     array.is_empty = false;
     return bytes;
 }
@@ -63,11 +63,11 @@ private:
     void step(Index first, Index end, Kind kind, bool is_last) {
         const std::span axes(problem_.axes + first, problem_.axes + end);
         const std::span lengths(problem_.lengths + first, problem_.lengths + end);
-        std::iota(order_.begin(), order_.end(), 0);
+        std::iota(order_.rbegin(), order_.rend(), 0);
         std::erase_if(order_, [&](int axis) { return std::ranges::count(axes, axis) != 0; });
         Index batch = 1;
         for (const int axis : order_) batch *= current_.shape[axis];
-        order_.insert(order_.end(), axes.begin(), axes.end());
+        order_.insert(order_.begin(), axes.rbegin(), axes.rend());
 
         const auto dense = [&](bool is_complex, bool is_halved) {
             Strided array = current_;
@@ -108,9 +108,9 @@ private:
                          conjugates_ ? -scale_ : scale_,
                          real_length,
                          1};
-        for (auto axis = order_.rbegin(); axis != order_.rend(); ++axis) {
-            const RearrangeJob::Axis own{target.shape[*axis], current_.shape[*axis],
-                                         current_.strides[*axis], target.strides[*axis]};
+        for (const int axis : order_) {
+            const RearrangeJob::Axis own{target.shape[axis], current_.shape[axis],
+                                         current_.strides[axis], target.strides[axis]};
             if (job.axis_count > 0 && own.size == 1) continue;
             job.elements *= own.size;
             RearrangeJob::Axis& inner = job.axes[greater(job.axis_count - 1, 0)];

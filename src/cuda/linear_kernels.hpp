@@ -219,16 +219,17 @@ PESTLE_INLINE void perform(const FinishJob& job) {
                                 job.sums + 4 * (own * round_up(call.outputs, kByteBlock) + output))
                                 .bytes());
         };
-        F32 products = as_float(sums(row));
-        if constexpr (kFactors != FinishJob::kReal) {
+        if constexpr (kFactors == FinishJob::kReal) {
+            write_outputs(call, row, output, as_float(sums(row)));
+        } else {
             const InputTerms& terms = job.terms[row];
-            products =
+            const F32 products =
                 kFactors == FinishJob::kInt8
-                    ? restore_products(call, terms, output, as_bits(products), sums(call.rows))
-                    : products * splat(terms.scale);
-            products = scale_outputs(call, output, products, terms.projection);
+                    ? restore_products(call, terms, output, sums(row), sums(call.rows))
+                    : as_float(sums(row)) * splat(terms.scale);
+            write_outputs(call, row, output,
+                          scale_outputs(call, output, products, terms.projection));
         }
-        write_outputs(call, row, output, products);
     });
 }
 

@@ -72,8 +72,8 @@ PESTLE_INLINE F32 pool(const Bags& bags, const Part& part, Index bag, const Colu
         unroll<kRowsAtOnce>([&](int n) PESTLE_INLINE_LAMBDA { bytes[n] = columns.fetch(rows[n]); });
         unroll<kRowsAtOnce>([&](int n) PESTLE_INLINE_LAMBDA {
             if (rows[n] >= 0) {
-                F32 values =
-                    columns.decode(bytes[n]);  // NOLINT(misc-const-correctness): sums scale it.
+                // NOLINTNEXTLINE(misc-const-correctness): sums scale it.
+                F32 values = columns.decode(bytes[n]);
                 if constexpr (kTakesMaxima) {
                     result = counted == 0 ? values
                                           : as_float(select(is_nan(result), as_bits(result),

@@ -15,7 +15,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
                               static_cast<Format>(data[2] % 6), &serial_executor());
     std::vector<std::uint8_t> bytes(sound.size());
     std::memcpy(bytes.data(), sound.data(), bytes.size());
-    for (std::size_t n = 3; n + 3 <= size && n < 3U * (2 + data[2] / 16); n += 3) {
+    for (std::size_t n = 3; n + 3 <= size && n < std::size_t{3} * (2U + data[2] / 16U); n += 3) {
         const std::size_t place =
             data[n] < 64 ? data[n + 1] / 2 : bytes.size() * (data[n] * 256U + data[n + 1]) >> 16;
         bytes[place] = data[n + 2];

@@ -103,9 +103,10 @@ std::deque<TestMatrix> run_both_passes(Random random, bool is_on_gpu) {
 }
 
 TEST(CudaRecurrent, HasTheSameResultsAndGradients) {
-    for_seeds(100, [](const Random& random) {
-        const std::deque<TestMatrix> found = run_both_passes(random, true);
-        const std::deque<TestMatrix> expected = run_both_passes(random, false);
+    for_seeds(100, [](Random& random) {
+        const auto seed = static_cast<std::uint64_t>(random.between(0, INT32_MAX));
+        const std::deque<TestMatrix> found = run_both_passes(Random(seed), true);
+        const std::deque<TestMatrix> expected = run_both_passes(Random(seed), false);
         for (std::size_t n = 0; n < found.size(); ++n) {
             SCOPED_TRACE(n);
             expect_close(found[n], expected[n]);

@@ -1,6 +1,7 @@
 // A user's operator: y = factor * x^2. The stand-in driver has it built in.
 #include <pestle/op_cuda.hpp>
 
+// NOLINTBEGIN(misc-definitions-in-headers): one file includes this.
 PESTLE_OP(forward) {
     const auto x = call.input<float>(0);
     const auto factor = static_cast<float>(call.input<double>(1, 0)[0]);
@@ -16,3 +17,4 @@ PESTLE_OP(backward) {
     const auto of_x = call.output<float>(0);
     call.for_each(x.size, [&](std::int64_t i) { of_x[i] = 2 * factor * x[i] * of_y[i]; });
 }
+// NOLINTEND(misc-definitions-in-headers)

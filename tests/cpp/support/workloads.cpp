@@ -30,7 +30,7 @@ std::vector<Index> count_up(Index count, Index step, Index limit) {
 
 /// `body(x, y, executor)` fills a `y` of so many columns.
 template <class Body>
-Workload workload(const char* name, Index columns, Body body) {
+Workload workload(const char* name, Index columns, const Body& body) {
     return {name, [columns, body](Index rows, Executor* executor) {
                 Floats y(static_cast<std::size_t>(rows * columns));
                 body(values(rows, kWidth), Matrix(y.data(), rows, columns), executor);
