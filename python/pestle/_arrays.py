@@ -24,6 +24,11 @@ def is_tensor(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def is_on_gpu(value: object) -> bool:
+    """Unlike the extension's own test, this works before it has met any tensor."""
+    return is_tensor(value) and _native.is_on_gpu(plain(value, "a tensor"))
+
+
 @functools.cache
 def dtype_number(dtype: DType) -> int:
     """Return the extension's number for a type."""

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from pestle import _native, _packed
-from pestle._arrays import Array, is_tensor, plain
+from pestle._arrays import Array, is_on_gpu, is_tensor, plain
 
 _LARGEST_FLOAT8 = 448
 
@@ -76,7 +76,7 @@ def move(packed: Array, device: Any) -> Array:
         return to_cpu(packed)
     torch = importlib.import_module("torch")
     sample = torch.empty(0, device=device)
-    if not _native.is_on_gpu(sample):
+    if not is_on_gpu(sample):
         raise ValueError(f"the device is {device}; expected the CPU or a CUDA one")
     if on_gpu(packed) is not None and packed.device == sample.device:
         return packed

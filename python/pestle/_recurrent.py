@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pestle import _native
-from pestle._arrays import Array, floats, is_tensor, plain
+from pestle._arrays import Array, floats, is_on_gpu, is_tensor, plain
 
 LSTM_CELL, GRU_CELL, RETURNN_CELL = range(3)
 FORWARD, BACKWARD, BOTH = range(3)
@@ -34,13 +34,11 @@ def pack_weight(name: str, weight: Array, cell: int, format: str) -> Array:
 
 def frame_mask(mask: Array, x: Array) -> Array:
     """Return a mask of zeros and ones as bytes."""
-    # Checking the values would wait for the device.
-    values: Array = (
-        mask if (is_on_gpu := _native.is_on_gpu(x) and is_tensor(mask)) else floats(mask, "mask")
-    )
+    stays = is_tensor(mask) and is_on_gpu(x)
+    values: Array = mask if stays else floats(mask, "mask")
     if values.shape != tuple(x.shape[:-1]):
         raise ValueError(f"mask has shape {tuple(values.shape)}; expected {tuple(x.shape[:-1])}")
-    if is_on_gpu:
+    if stays:  # Checking the values would wait for the device.
         return (values != 0).byte()
     if not np.isin(values, (0, 1)).all():
         raise ValueError("mask has other values; expected only 0 and 1")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pestle import _native
+from pestle._arrays import is_on_gpu
 
 _PIP_FOLDERS = [
     "cu13/bin/x86_64" if sys.platform == "win32" else "cu13/lib",
@@ -47,7 +48,7 @@ def components() -> dict[str, Component]:
 def check(device: Any = "cuda") -> None:
     """Wait for the current stream, and raise for a bad id or value that a kernel has met."""
     like = importlib.import_module("torch").empty(0, device=device)
-    if not _native.is_on_gpu(like):
+    if not is_on_gpu(like):
         raise ValueError(f"the device is {device}; expected a CUDA one")
     _native.check_cuda(like)
 
