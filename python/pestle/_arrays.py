@@ -26,7 +26,9 @@ def is_tensor(value: object) -> bool:
 
 def is_on_gpu(value: object) -> bool:
     """Unlike the extension's own test, this works before it has met any tensor."""
-    return is_tensor(value) and _native.is_on_gpu(plain(value, "a tensor"))
+    if "pestle._torch_bridge" not in sys.modules and is_tensor(value):
+        importlib.import_module("pestle._torch_bridge")
+    return _native.is_on_gpu(value)
 
 
 @functools.cache

@@ -97,7 +97,7 @@ class EmbeddingTable(_Lookups):
         spec = spec_of_bytes(
             last_axis(data, "data"), bits, width, layout, (exponent_bits, exponent_bias)
         )
-        if _native.is_on_gpu(data):
+        if _arrays.is_on_gpu(data):
             rows = _arrays.dense(data, "data")
         else:
             rows = _native.copy_table(data, spec)
@@ -202,7 +202,7 @@ class EmbeddingTable(_Lookups):
 
 def _encode(weights: Array, format: str) -> tuple[Array, Any]:
     """Return the bytes and the spec."""
-    if not _native.is_on_gpu(weights):
+    if not _arrays.is_on_gpu(weights):
         return _native.make_table(weights, format)
     if weights.dim() != 2:
         raise ValueError(f"weights has shape {tuple(weights.shape)}; expected [rows, columns]")

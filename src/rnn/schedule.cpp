@@ -92,8 +92,8 @@ void Schedule::arrange(Index times, bool batch_first, const IsFrame& is_frame) {
 
     order_.resize(lengths.size());
     std::iota(order_.begin(), order_.end(), 0);
-    std::ranges::stable_sort(order_, std::greater(),
-                             [&](Index sequence) { return lengths.data()[sequence]; });
+    std::ranges::sort(
+        order_, {}, [&](Index sequence) { return std::pair(-lengths.data()[sequence], sequence); });
     rows_.resize(static_cast<std::size_t>(frames()));
     for (Index slot = 0; slot < slots_; ++slot) {
         for_each_row(sequence(slot), [&, step = Index{0}](Index row, bool counts) mutable {

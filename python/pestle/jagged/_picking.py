@@ -4,7 +4,7 @@ import functools
 import sys
 
 from pestle import _native
-from pestle._arrays import Array
+from pestle._arrays import Array, is_on_gpu
 from pestle.jagged._gradients import attach, needs_gradient
 
 
@@ -77,7 +77,7 @@ def permute(
     rows = _rows(values)
     if weights is not None and _rows(weights) != rows:
         raise ValueError(f"weights has {_rows(weights)} rows; expected {rows}")
-    if _native.is_on_gpu(lengths):
+    if is_on_gpu(lengths):
         return _permute_on_gpu(values, lengths, order, weights, size)
     new_lengths, plan = _native.plan_permute(lengths, rows, order)
     return _gather(values, *plan), new_lengths, None if weights is None else _gather(weights, *plan)
