@@ -54,7 +54,7 @@ struct Blas {
                                                 std::size_t bytes);
     int (*cublasLtMatmulPreferenceDestroy)(void* preference);
     int (*cublasLtMatmulAlgoGetHeuristic)(void* handle, void* product, void* a, void* b, void* c,
-                                          void* d, void* preference, int most, Choice* choices,
+                                          void* d, void* preference, int most, void* choices,
                                           int* count);
     int (*cublasLtMatmul)(void* handle, void* product, const void* alpha, const void* a,
                           void* a_layout, const void* b, void* b_layout, const void* beta,

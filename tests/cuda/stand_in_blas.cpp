@@ -73,7 +73,7 @@ bool is_aligned(const void* address, std::uintptr_t bytes) {
 extern "C" {
 
 // clang-format off
-int cublasLtCreate(const void** handle) { *handle = &kWorkspace; return 0; }
+int cublasLtCreate(void** handle) { static int one; *handle = &one; return 0; }
 const char* cublasLtGetStatusString(int /*status*/) { return "misuse of the stand-in"; }
 int cublasLtMatmulDescCreate(void** product, int compute_type, int scale_type) { *product = new Product{compute_type, scale_type}; return 0; }
 int cublasLtMatmulDescDestroy(void* product) { delete static_cast<Product*>(product); return 0; }
@@ -104,10 +104,10 @@ int cublasLtMatmulPreferenceSetAttribute(void* preference, int name, const void*
 
 int cublasLtMatmulAlgoGetHeuristic(void* /*handle*/, void* /*product*/, void* /*a*/, void* /*b*/,
                                    void* /*c*/, void* /*d*/, void* preference, int /*most*/,
-                                   char* choice, int* count) {
+                                   void* choice, int* count) {
     std::memset(choice, 0, 96);
     std::memcpy(choice, preference, sizeof(Preference));
-    std::memcpy(choice + 64, &kWorkspace, sizeof kWorkspace);
+    std::memcpy(static_cast<char*>(choice) + 64, &kWorkspace, sizeof kWorkspace);
     *count = 1;
     return 0;
 }
