@@ -47,6 +47,12 @@ set(CMAKE_REQUIRED_QUIET ON)
 check_cxx_symbol_exists(PESTLE_X86 "${PROJECT_SOURCE_DIR}/src/runtime/compiler.hpp" PESTLE_X86)
 check_cxx_symbol_exists(PESTLE_ARM64 "${PROJECT_SOURCE_DIR}/src/runtime/compiler.hpp" PESTLE_ARM64)
 
+if(PESTLE_X86 AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # GCC 12 spills short vectors to MMX registers and never releases them. The thread's next long
+  # double result, in any library, is then NaN.
+  add_compile_options(-mno-mmx)
+endif()
+
 set(PESTLE_SETS "")
 pestle_instruction_set(portable PARENT portable)
 if(PESTLE_X86)
