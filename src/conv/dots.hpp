@@ -24,7 +24,9 @@ struct BoundedWords {
     }
     PESTLE_INLINE static I32 weights(I32 codes) { return codes; }
     PESTLE_INLINE static I32 add(I32 sum, I32 input, I32 weights) {
-#ifdef PESTLE_HAS_DOT_S8S8
+#ifdef PESTLE_DOT_WIDENS
+        return dot_any_s8s8(sum, input, weights);
+#elif defined(PESTLE_HAS_DOT_S8S8)
         return dot_s8s8(sum, input, weights);
 #elif defined(PESTLE_HAS_DOT_U8S8)
         return dot_u8s8(sum, input, weights);

@@ -196,6 +196,13 @@ PESTLE_INLINE I32 dot_s8s8(I32 sum, I32 a, I32 b) {
     total = vmlal_laneq_s16(total, vget_low_s16(back), input, 2);
     return from_s32(vmlal_high_laneq_s16(total, back, input, 3));
 }
+
+/// The same for any `a`.
+PESTLE_INLINE I32 dot_any_s8s8(I32 sum, I32 a, I32 b) {
+    const int16x8_t front = vmull_s8(vget_low_s8(as_s8(a)), vget_low_s8(as_s8(b)));
+    const int16x8_t back = vmull_high_s8(as_s8(a), as_s8(b));
+    return sum + from_s32(vpaddq_s32(vpaddlq_s16(front), vpaddlq_s16(back)));
+}
 #endif
 
 PESTLE_INLINE F32 load_f16(const void* source) {
