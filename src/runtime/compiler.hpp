@@ -122,3 +122,8 @@ PESTLE_INLINE void spin_pause() {
 }
 
 }  // namespace pestle
+
+#ifdef __CUDACC_RTC__
+// Sets the float `value` to the float16 that has `bits`, in one instruction.
+#define PESTLE_WIDEN_HALF(value, bits) asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits))
+#endif

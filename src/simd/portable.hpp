@@ -229,7 +229,7 @@ PESTLE_INLINE F32 widen_f16(I32 a) {
 #ifdef __CUDACC_RTC__
     return generate<F32>([&](int i) {
         float value;
-        asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(static_cast<std::uint16_t>(half.lane[i])));
+        PESTLE_WIDEN_HALF(value, static_cast<std::uint16_t>(half.lane[i]));
         return value;
     });
 #else
