@@ -115,7 +115,7 @@ class EmbeddingTable(_Lookups):
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         data, spec, remap, padding_id, name = state
         if remap is not None and _arrays.is_tensor(data):
-            remap = sys.modules["torch"].as_tensor(remap, device=data.device)
+            remap = _arrays.fetch(remap, data, False)
         self._data: Array = data
         self._spec = RowSpec(*spec)
         self._remap: Array | None = remap
@@ -217,11 +217,11 @@ def _encode(weights: Array, format: str) -> tuple[Array, Any]:
 def _own_remap(remap: Array | None) -> NDArray[Any] | None:
     if remap is None:
         return None
-    array = _arrays.indices(remap, "remap")
-    array = np.asarray(array.cpu() if _arrays.is_tensor(array) else array).copy()
+    given = _arrays.indices(remap, "remap")
+    array = np.asarray(given.cpu() if _arrays.is_tensor(given) else given).copy()
     if array.size == 0:
         raise ValueError("remap is empty; expected a row for each id, or None")
-    return np.asarray(array)
+    return array
 
 
 class TableGroup(_Lookups):

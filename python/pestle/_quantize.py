@@ -28,10 +28,15 @@ def _is_native(value: Any, dtype: str) -> bool:
     return _native.is_plain_tensor(value) and value.is_cpu and str(value.dtype)[6:] == dtype
 
 
-def _shape_along(shape: _Shape, axis: int) -> _Shape:
+def _position(shape: _Shape, axis: int) -> int:
     if not -len(shape) <= axis < len(shape):
         raise ValueError(f"axis is {axis}; expected one of the axes of shape {shape}")
-    return tuple(size if i == axis % len(shape) else 1 for i, size in enumerate(shape))
+    return axis % len(shape)
+
+
+def _shape_along(shape: _Shape, axis: int) -> _Shape:
+    position = _position(shape, axis)
+    return tuple(size if i == position else 1 for i, size in enumerate(shape))
 
 
 def _groups(shape: _Shape, axis: int | None, size: int) -> tuple[_Blocks, _Shape]:
@@ -174,9 +179,7 @@ def min_max(
     if axis is None:
         return _native.min_max(x, _WHOLE, ())
     shape = _shape_of(x)
-    if not -len(shape) <= axis < len(shape):
-        raise ValueError(f"axis is {axis}; expected one of the axes of shape {shape}")
-    inner, size = len(shape) - 1 - axis % len(shape), (shape[axis],)
+    inner, size = len(shape) - 1 - _position(shape, axis), (shape[axis],)
     if inner in (0, len(shape) - 1):
         return _native.min_max(x, (inner, 1, 0) if inner else (1, 0, 1), size)
     lows, highs = _native.min_max(x, (inner, 1, 0), shape[:-inner])

@@ -4,7 +4,7 @@ import functools
 import sys
 
 from pestle import _native
-from pestle._arrays import Array, is_on_gpu
+from pestle._arrays import Array, fetch, is_on_gpu
 from pestle.jagged._gradients import attach, needs_gradient
 
 
@@ -48,7 +48,7 @@ def _permute_on_gpu(
     values: Array, lengths: Array, order: Array, weights: Array | None, size: int | None
 ) -> tuple[Array, Array, Array | None]:
     torch = sys.modules["torch"]
-    order = torch.as_tensor(order, device=lengths.device)
+    order = fetch(order, lengths, False)
     if size is None:  # The kernels refuse an order that this changes.
         size = int(lengths[order.clamp(0, len(lengths) - 1)].sum()) if len(lengths) else 0
     if size < 0:
